@@ -1,0 +1,71 @@
+"""A knob's one declaration, which feeds the keyword, the sweep axis, the range check, the tensor and the column."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Value: TypeAlias = int | float | str
+Kind: TypeAlias = Literal["int", "float", "word"]
+Designs: TypeAlias = Mapping[str, "Tensor"]  # float64 [1 or D] by knob name, as `Knob.encode` gives them
+
+AUTO = "auto"
+AUTO_CODE = 0.0
+
+
+@dataclass(frozen=True)
+class Knob:
+    name: str
+    unit: str
+    meaning: str
+    low: float = 0
+    high: float = 0
+    step: int | None = None  # whole numbers `low + i * step`; None takes any real number in the range
+    words: tuple[str, ...] = ()  # a word's code is its position
+    default: Value | None = None  # a preset or workload overrides it
+    allows_auto: bool = False
+    follows: str | None = None  # when unset, it takes this other knob's value
+
+    @property
+    def kind(self) -> Kind:
+        return "word" if self.words else "float" if self.step is None else "int"
+
+    @property
+    def legal(self) -> str:
+        """The legal values, in words."""
+        if self.words:
+            return "one of " + ", ".join(self.words)
+        if self.step is None:
+            return f"a number from {self.low:g} to {self.high:g}"
+        steps = f" in steps of {self.step}" if self.step > 1 else ""
+        return f"a whole number from {self.low:.0f} to {self.high:.0f}{steps}" + (", or auto" * self.allows_auto)
+
+    def parse(self, given: object) -> Value:
+        """The value that a user meant by a number or a text. Raises ValueError, with the range, if it is not legal."""
+        text = str(given).strip().lower()
+        if text in self.words or (self.allows_auto and text == AUTO):
+            return text
+        try:
+            number = float(text)
+        except ValueError:
+            number = math.nan
+        if f"{number:g}" in self.words:
+            return f"{number:g}"
+        if not self.words and self.low <= number <= self.high:
+            if self.step is None:
+                return number
+            if (number - self.low) % self.step == 0:
+                return int(number)
+        shown = repr(str(given)) if isinstance(given, str) and math.isnan(number) else given
+        raise ValueError(f"{self.name} = {shown} is out of range: it must be {self.legal}")
+
+    def encode(self, value: Value) -> float:
+        """A parsed value as the number that the models compute with."""
+        if self.words:
+            return float(self.words.index(str(value)))
+        return AUTO_CODE if value == AUTO else float(value)

@@ -1,0 +1,104 @@
+"""The result columns, and the fixed words that `reason` and `bottleneck` hold."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+
+class Reason(NamedTuple):
+    meaning: str
+    unit: str  # of `needed` and `available`
+
+
+REASONS = {
+    "reticle": Reason("a die is larger than the lithography reticle", "mm2"),
+    "die_edge": Reason("HBM stacks and links need more edge than the die has", "mm"),
+    "interposer": Reason("dies and HBM stacks outgrow the largest package", "mm2"),
+    "clock": Reason("the clock is out of reach at the highest voltage", "GHz"),
+    "power_density": Reason("peak power is too dense to cool", "W/mm2"),
+    "hbm_pin_rate": Reason("hbm_pin_gbps is above the top rate of hbm_generation", "Gb/s"),
+    "hbm_stack_size": Reason("hbm_stack_gib is above the largest stack of hbm_generation", "GiB"),
+    "memory_capacity": Reason("weights, KV cache and activations do not fit in the chips' memory", "B"),
+    "links": Reason("a chip has too few links to join the others", "links"),
+    "vmem_capacity": Reason("an operator's smallest tile does not fit in VMEM", "B"),
+    "spmem_capacity": Reason("a SparseCore tile's share of Spmem cannot hold an embedding row twice", "B"),
+    "l0a_capacity": Reason("an operator's smallest tile does not fit in L0A", "B"),
+    "l0b_capacity": Reason("an operator's smallest tile does not fit in L0B", "B"),
+    "l0c_capacity": Reason("an operator's smallest tile does not fit in L0C", "B"),
+    "l1_capacity": Reason("an operator's smallest tile does not fit in L1", "B"),
+    "unified_buffer_capacity": Reason("an operator's smallest tile does not fit in the unified buffer", "B"),
+}
+
+BOTTLENECKS = {
+    "mxm": "TSP matrix planes",
+    "weight_install": "installing weights in the TSP's planes",
+    "vxm": "TSP vector ALUs",
+    "sxm": "TSP switch units",
+    "mem": "TSP memory slices and streams",
+    "mxu": "TPU matrix units, weight loads included",
+    "vpu": "TPU vector unit",
+    "vmem": "TPU vector memory ports",
+    "cmem": "TPU common memory",
+    "sparse_core": "TPU SparseCores",
+    "cube": "DaVinci cube",
+    "vector": "DaVinci vector units",
+    "mte": "DaVinci moves between L1 and the L0 buffers",
+    "noc": "DaVinci moves between the cores and the shared buffer",
+    "die_link": "the link between a chip's dies",
+    "hbm": "HBM bandwidth",
+    "links": "transfers between chips",
+    "latency": "fixed costs: launches, pipeline fill, memory latency",
+    "host": "host_overhead_s",
+}
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    unit: str
+    meaning: str
+    kind: Literal["float", "int", "bool", "word"] = "float"
+    better: Literal["min", "max"] | None = None
+    words: tuple[str, ...] = ()
+
+
+SPEC_SHEET = (
+    Metric("chips", "", "Chips in the system, idle ones too.", "int", "min"),
+    Metric("peak_int8_ops_per_s", "op/s", "Peak 8-bit rate of the matrix units; a MAC is 2 ops.", better="max"),
+    Metric("peak_fp16_ops_per_s", "op/s", "Peak 16-bit rate of the matrix units; a MAC is 2 ops.", better="max"),
+    Metric("sram_bytes", "B", "All data SRAM that the knobs name.", "int", "max"),
+    Metric("sram_bytes_per_s", "B/s", "Reads plus writes of the main SRAM: MEM, VMEM or L1.", better="max"),
+    Metric("hbm_bytes", "B", "HBM capacity.", "int", "max"),
+    Metric("hbm_bytes_per_s", "B/s", "Peak HBM bandwidth.", better="max"),
+    Metric("link_bytes_per_s", "B/s", "All scale-up links of one chip, at line rate, one direction.", better="max"),
+    Metric("area_mm2", "mm2", "One chip's compute dies.", better="min"),
+    Metric("silicon_mm2", "mm2", "area_mm2 times chips.", better="min"),
+    Metric("die_yield", "", "Share of dies with no defect.", better="max"),
+    Metric("chip_peak_power_w", "W", "One chip's highest draw, with its HBM.", better="min"),
+    Metric("peak_power_w", "W", "The system's highest draw.", better="min"),
+    Metric("module_cost_usd", "USD", "Bill of materials of the chip modules: dies, HBM, package, board.", better="min"),
+    Metric("cost_usd", "USD", "The system's bill of materials: modules and their cables.", better="min"),
+)
+
+EVERY_WORKLOAD = (
+    Metric("feasible", "", "Whether the design can be built and can run the workload.", "bool"),
+    Metric("reason", "", "The first limit that an infeasible design breaks.", "word", words=tuple(REASONS)),
+    Metric("needed", "", "What the design needs of that limit, in the reason's unit."),
+    Metric("available", "", "What that limit allows, in the reason's unit."),
+    Metric("min_chips", "", "The fewest chips whose memory holds the weights alone.", "int", "min"),
+    Metric("latency_s", "s", "Time to finish the whole batch.", better="min"),
+    Metric("energy_j", "J", "Energy over latency_s, idle chips too.", better="min"),
+    Metric("power_w", "W", "energy_j over latency_s.", better="min"),
+    Metric("samples_per_s", "1/s", "batch over latency_s.", better="max"),
+    Metric("utilization", "", "Useful MACs over the peak for the data type.", better="max"),
+    Metric("bottleneck", "", "The unit that limits the largest share of latency_s.", "word", words=tuple(BOTTLENECKS)),
+)
+
+LANGUAGE_MODELS = (
+    Metric("ttft_s", "s", "Time to the first token: the prefill.", better="min"),
+    Metric("tpot_s", "s", "Time for each output token: the mean decode step as the cache grows.", better="min"),
+    Metric("tokens_per_s", "1/s", "Output tokens (input tokens in prefill) of all users over latency_s.", better="max"),
+    Metric("tokens_per_s_per_user", "1/s", "1 over tpot_s.", better="max"),
+    Metric("energy_per_token_j", "J", "energy_j over the tokens that tokens_per_s counts.", better="min"),
+)
+
+METRICS = {metric.name: metric for metric in (*SPEC_SHEET, *EVERY_WORKLOAD, *LANGUAGE_MODELS)}
