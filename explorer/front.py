@@ -1,0 +1,38 @@
+"""Pareto fronts, one for each group, found without holding all designs at once."""
+
+from collections.abc import Iterable, Sequence
+
+import moocore
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from explorer.goals import Objective
+
+
+def undominated(costs: NDArray[np.float64], groups: NDArray[np.intp]) -> NDArray[np.intp]:
+    """The rows of `costs` [designs, objectives] that no row of the same group beats. Of exact ties, the first."""
+    by_group = np.argsort(groups, kind="stable")
+    kept = []
+    for rows in np.split(by_group, np.flatnonzero(np.diff(groups[by_group])) + 1):
+        unbeaten = rows[moocore.is_nondominated(costs[rows], keep_weakly=True)]
+        kept.append(unbeaten[np.unique(costs[unbeaten], axis=0, return_index=True)[1]])
+    return np.sort(np.concatenate(kept))
+
+
+def front_ids(batches: Iterable[pd.DataFrame], objectives: Sequence[Objective], group_by: Sequence[str]) -> list[int]:
+    """The design ids on the front, by group and then best first in the first objective."""
+    columns, signs = [o.column for o in objectives], np.array([o.sign for o in objectives])
+    front = None
+    for batch in batches:
+        rows = pd.concat([front, batch]).sort_values("design_id")
+        costs = rows[columns].to_numpy(np.float64) * signs
+        finite = np.isfinite(costs).all(axis=1)
+        if finite.any():
+            rows, costs = rows[finite], costs[finite]
+            groups = rows.groupby(list(group_by), dropna=False).ngroup() if group_by else np.zeros(len(rows))
+            front = rows.iloc[undominated(costs, np.asarray(groups, dtype=np.intp))]
+    if front is None:
+        return []
+    ascending = dict.fromkeys(group_by, True) | {o.column: o.direction == "min" for o in objectives}
+    return front.sort_values(list(ascending), ascending=list(ascending.values()))["design_id"].tolist()

@@ -1,0 +1,133 @@
+"""What a sweep asks of its designs: derived columns, constraints, objectives and groups."""
+
+import keyword
+import math
+import re
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from archmodels.metrics import METRICS
+from explorer.errors import advice, one_of, refusal
+from explorer.expressions import Expression, parse_arithmetic, parse_constraint, relative_gap
+from explorer.table import Column, Columns, with_derived
+
+DIRECTIONS = ("min", "max", "minimize", "maximize", "minimise", "maximise")
+
+
+class Objective(NamedTuple):
+    direction: str  # "min" or "max"
+    column: str
+
+    def __str__(self) -> str:
+        return f"{self.direction} {self.column}"
+
+    @property
+    def sign(self) -> float:
+        """Makes the column a cost, of which less is better."""
+        return 1.0 if self.direction == "min" else -1.0
+
+
+def find_column(name: str, columns: Collection[str], place: str = "") -> str:
+    """The column of that name, in any letter case."""
+    by_lower_case = {column.lower(): column for column in columns}
+    if found := by_lower_case.get(name.strip().lower()):
+        return found
+    raise refusal(place, f"there is no column {name!r}. {advice(name, columns, see='archsweep list metrics')}")
+
+
+def find_number_column(name: str, is_number: Mapping[str, bool], place: str = "") -> str:
+    column = find_column(name, is_number, place)
+    if not is_number[column]:
+        raise refusal(place, f"{column} does not hold numbers. Choose a column that does, such as latency_s.")
+    return column
+
+
+def parse_objectives(texts: Sequence[str], is_number: Mapping[str, bool], place: str = "") -> tuple[Objective, ...]:
+    objectives: dict[str, Objective] = {}
+    for text in texts:
+        words = text.split()
+        if len(words) != 2:
+            example = f"{METRICS[text].better or 'min'} {text}" if text in METRICS else "min latency_s"
+            raise refusal(
+                place,
+                f"{text!r} is not an objective. Write min or max and one column, as in {example!r}; "
+                "arithmetic goes in the sweep's [columns].",
+            )
+        direction = one_of(words[0], DIRECTIONS, what="direction", place=place)[:3]
+        column = find_number_column(words[1], is_number, place)
+        if column in objectives:
+            raise refusal(place, f"{column} is an objective twice. Keep one.")
+        objectives[column] = Objective(direction, column)
+    if not objectives:
+        raise refusal(place, "there is no objective. Give at least one, such as 'min latency_s'.")
+    return tuple(objectives.values())
+
+
+@dataclass(frozen=True)
+class Goals:
+    derived: dict[str, Expression]
+    constraints: tuple[Expression, ...]
+    objectives: tuple[Objective, ...]
+    group_by: tuple[str, ...]
+
+    @property
+    def layout(self) -> dict[str, Column]:
+        return with_derived(self.derived)
+
+    @property
+    def violation_inputs(self) -> list[str]:
+        """The columns that `violation` reads."""
+        constrained = [name for constraint in self.constraints for name in constraint.names]
+        ranked = [objective.column for objective in self.objectives]
+        return list(dict.fromkeys(["feasible", "needed", "available", *constrained, *ranked]))
+
+    def judge(self, evaluated: Columns) -> dict[str, Tensor]:
+        """The engine's columns, with the derived ones added and `meets_constraints` decided."""
+        null = evaluated["feasible"].new_full((1,), math.nan)
+        columns = defaultdict(lambda: null, evaluated)  # another family's knob is null here
+        for name, expression in self.derived.items():
+            columns[name] = expression(columns).nan_to_num(nan=math.nan, posinf=math.nan, neginf=math.nan)
+        for constraint in self.constraints:
+            columns["meets_constraints"] = columns["meets_constraints"] * (constraint(columns) == 0)
+        return dict(columns)
+
+    def violation(self, columns: Columns) -> Tensor:
+        """0 for a design that may be on a front; otherwise larger the further off it is, and largest if infeasible."""
+        misses = [constraint(columns) for constraint in self.constraints]
+        misses += [columns[objective.column].isnan().double() for objective in self.objectives]
+        infeasible = len(misses) + relative_gap(columns["needed"], columns["available"])
+        return torch.where(columns["feasible"] == 1, sum(misses), infeasible)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "objectives": [str(objective) for objective in self.objectives],
+            "constraints": [constraint.text for constraint in self.constraints],
+            "group_by": list(self.group_by),
+            "columns": {name: expression.text for name, expression in self.derived.items()},
+        }
+
+
+def parse_goals(given: Mapping[str, Any], file: str) -> Goals:
+    """From a sweep file's keys, or from `Goals.to_json`."""
+    derived: dict[str, Expression] = {}
+    for name, text in given["columns"].items():
+        place, known = f"{file}, [columns] {name}", with_derived(derived)
+        if not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII) or keyword.iskeyword(name):
+            raise refusal(place, "a column's name is a letter, then letters, digits or _, and is not a keyword.")
+        if name.lower() in map(str.lower, known):
+            raise refusal(place, "there is already a column of this name. Choose another.")
+        derived[name] = parse_arithmetic(text, known, place)
+    layout = with_derived(derived)
+    testable = {name: column for name, column in layout.items() if name != "meets_constraints"}
+    is_number = {name: column.kind in ("int", "float") for name, column in layout.items()}
+    return Goals(
+        derived=derived,
+        constraints=tuple(parse_constraint(text, testable, f"{file}, constraints") for text in given["constraints"]),
+        objectives=parse_objectives(given["objectives"], is_number, f"{file}, objectives"),
+        group_by=tuple(dict.fromkeys(find_column(name, layout, f"{file}, group_by") for name in given["group_by"])),
+    )

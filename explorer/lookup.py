@@ -1,0 +1,83 @@
+"""From the names that users type to presets, workloads, knobs and sweep files."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from archmodels import evaluation
+from archmodels.knobs import Knob, Value
+from archmodels.presets import PRESETS, Preset
+from archmodels.workloads.catalog import WORKLOADS
+from archmodels.workloads.operators import Workload
+from explorer.errors import InputError, advice, one_of, refusal
+from explorer.values import encode_fixed, parse_value
+
+
+def find_preset(name: str, place: str = "") -> Preset:
+    return PRESETS[one_of(name, PRESETS, what="preset", place=place)]
+
+
+def find_workload(name: str, place: str = "") -> Workload:
+    return WORKLOADS[one_of(name, WORKLOADS, what="workload", place=place)]
+
+
+def find_knob(name: str, *owners: Preset | Workload, place: str = "") -> Knob:
+    knobs = {knob.name: knob for owner in owners for knob in owner.knobs.values()}
+    if name in knobs:
+        return knobs[name]
+    subject = " with ".join(owner.name for owner in owners)
+    listings = ", or ".join(f"archsweep knobs {owner.name}" for owner in owners)
+    raise refusal(place, f"{subject} has no knob {name!r}. {advice(name, knobs, see=listings)}")
+
+
+def settle(owner: Preset | Workload, given: Mapping[str, object]) -> dict[str, Value]:
+    """One design: the owner's own values, and over them the ones given."""
+    return {**owner.values, **{name: parse_value(find_knob(name, owner), value) for name, value in given.items()}}
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A preset running a workload: what knobs are turned on."""
+
+    preset: Preset
+    workload: Workload
+
+    @property
+    def knobs(self) -> dict[str, Knob]:
+        return {**self.preset.knobs, **self.workload.knobs}
+
+    @property
+    def values(self) -> dict[str, Value]:
+        return {**self.preset.values, **self.workload.values}
+
+    def knob(self, name: str, place: str = "") -> Knob:
+        return find_knob(name, self.preset, self.workload, place=place)
+
+
+def shipped_sweeps() -> dict[str, Path]:
+    package = Path(__file__).resolve().parent
+    in_wheel, in_checkout = package / "shipped_sweeps", package.parent / "sweeps"
+    folder = in_wheel if in_wheel.is_dir() else in_checkout
+    return {path.stem: path for path in sorted(folder.glob("*.toml"))}
+
+
+def find_sweep(name_or_path: str | os.PathLike[str]) -> Path:
+    """A file of that name wins over a shipped sweep."""
+    path, shipped = Path(name_or_path).expanduser(), shipped_sweeps()
+    if path.is_file():
+        return path
+    if str(path).lower() in shipped:
+        return shipped[str(path).lower()]
+    candidates = [*shipped, *map(str, path.parent.glob("*.toml"))]
+    hint = advice(path, candidates, see="archsweep list sweeps")
+    raise InputError(f"{str(path)!r} is neither a sweep file nor a shipped sweep. {hint}")
+
+
+def workload_summary(name: str, knobs: Mapping[str, object]) -> dict[str, Any]:
+    """Parameters, MACs and operators of one setting of a workload, ready for JSON."""
+    workload = find_workload(name)
+    return evaluation.summarize(workload, encode_fixed(workload.knobs, settle(workload, knobs), torch.device("cpu")))

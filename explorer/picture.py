@@ -1,0 +1,60 @@
+"""Gathers what a run's Pareto picture shows, in bounded memory."""
+
+from pathlib import Path
+
+from explorer.diagnosis import explain_empty_front
+from explorer.errors import one_of, refusal
+from explorer.goals import find_number_column
+from explorer.plot import draw_front
+from explorer.record import Record
+from explorer.sql import quoted, select
+
+MOST_CLOUD_DESIGNS = 50_000
+FORMATS = ("png", "svg", "pdf")
+
+
+def draw_run(record: Record, x: str | None, y: str | None, out: Path | None) -> Path:
+    usual = _choose_axes(record, None, None)
+    x, y = _choose_axes(record, x, y)
+    if out is None:
+        # Another view must not replace the run's own picture.
+        out = record.store.picture_path if (x, y) == usual else record.store.path / f"pareto-{x}-{y}.png"
+    one_of(out.suffix.removeprefix("."), FORMATS, what="picture format", place=str(out))
+
+    shown = list(dict.fromkeys([x, y, "family", "preset", *record.group_by]))
+    drawable = f"feasible AND {quoted(x)} IS NOT NULL AND {quoted(y)} IS NOT NULL"
+    sql = (
+        f"SELECT {', '.join(map(quoted, dict.fromkeys([*shown, 'meets_constraints'])))} FROM designs WHERE {drawable} "
+        f"ORDER BY hash(design_id) LIMIT {MOST_CLOUD_DESIGNS}"
+    )
+    with select(record.store, sql) as result:
+        cloud = result.to_arrow_table().to_pandas()
+    front = record.front(record.objectives).to_pandas()
+    if cloud.empty and not front.empty:
+        raise refusal(str(record.store.path), f"no feasible design has both {x} and {y}. Choose other columns.")
+    real_chips = record.real_chips()
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        draw_front(
+            cloud=cloud,
+            front=front[shown].dropna(subset=[x, y]),
+            real_chips=real_chips[real_chips["feasible"]][shown].dropna(subset=[x, y]),
+            x=x,
+            y=y,
+            group_by=record.group_by,
+            title=record.sweep["name"],
+            out=out,
+            note=explain_empty_front(record) if front.empty else "",
+        )
+    except OSError as error:
+        raise refusal(str(out), f"cannot be written: {error.strerror}.") from None
+    return out
+
+
+def _choose_axes(record: Record, x: str | None, y: str | None) -> tuple[str, str]:
+    """The columns asked for, then the objectives, then what a lone objective is usually traded against."""
+    x, y = (name and find_number_column(name, record.is_number) for name in (x, y))
+    spare = [objective.column for objective in record.objectives]
+    spare += ["latency_s", "cost_usd"] if "cost_usd" in spare else ["cost_usd", "latency_s"]
+    x = x or next(name for name in spare if name != y)
+    return x, y or next(name for name in spare if name != x)

@@ -1,0 +1,34 @@
+"""The sweep's presets as they were built, on its workload: the marks that designs are judged against."""
+
+import json
+from typing import Any
+
+import torch
+
+from explorer.engine import Engine
+from explorer.space import Space
+from explorer.sweep import Sweep
+from explorer.table import to_arrow
+
+MOST_SETTINGS_PER_SPACE = 4
+
+
+def real_chip_rows(sweep: Sweep) -> list[dict[str, Any]]:
+    """Distinct rows, ready for JSON, with no nulls and no `design_id`."""
+    engine = Engine("cpu", "off", {})
+    distinct = {}
+    for space in sweep.spaces:
+        subject = space.subject
+        of_workload = subject.workload.knobs
+        fixed = {**subject.preset.values, **{name: value for name, value in space.fixed.items() if name in of_workload}}
+        settings = Space(subject, fixed, tuple(axis for axis in space.axes if axis.knob.name in of_workload))
+        count = min(settings.size, MOST_SETTINGS_PER_SPACE)
+        if count == settings.size:
+            positions = settings.positions(torch.arange(count))
+        else:  # from every axis's first value to every axis's last
+            positions = torch.outer(torch.tensor(settings.counts) - 1, torch.arange(count)) // (count - 1)
+        columns = sweep.goals.judge(engine.evaluate(subject, settings.designs(positions), 0, count))
+        for row in to_arrow(columns, count, sweep.goals.layout).to_pylist():
+            filled = {name: value for name, value in row.items() if value is not None and name != "design_id"}
+            distinct[json.dumps([row["preset"], *(row[name] for name in of_workload)])] = filled
+    return list(distinct.values())

@@ -1,0 +1,55 @@
+"""Designs drawn without replacement: the grid's order, put through a seeded permutation that is never built."""
+
+import math
+from itertools import count as count_from
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from explorer.space import Space
+
+ROUNDS = 3
+GOLDEN_SECTION = (math.sqrt(5) - 1) / 2
+
+
+class RandomSearch:
+    """A Feistel network whose digits are the positions on the axes.
+
+    Each step moves one position by a hash of all the others. That can be undone, so no two indices meet, and it
+    needs no number larger than one axis, so the space may have any size.
+    """
+
+    def __init__(self, space: Space, rng: np.random.Generator, device: torch.device) -> None:
+        self._space, self._device = space, device
+        self._keys: list[list[int]] = rng.integers(2**62, size=(ROUNDS + 1, len(space.axes))).tolist()
+        # The hash alone would only rotate a lone axis; a stride spreads consecutive indices over it.
+        self._strides = [_coprime_stride(count) for count in space.counts]
+
+    def propose(self, start: int, most: int) -> Tensor:
+        positions = self._space.positions(torch.arange(start, start + most, device=self._device))
+        axis_keys, *round_keys = self._keys
+        hashes = [_mix(position + key) for position, key in zip(positions, axis_keys, strict=True)]
+        total = sum(hashes, positions.new_zeros(most))
+        for keys in round_keys:
+            for axis, (count, stride) in enumerate(zip(self._space.counts, self._strides, strict=True)):
+                others = total - hashes[axis]
+                positions[axis] = (positions[axis] * stride + (_mix(others + keys[axis]) >> 2)) % count
+                hashes[axis] = _mix(positions[axis] + axis_keys[axis])
+                total = others + hashes[axis]
+        return positions
+
+    def observe(self, rows: pa.Table) -> None:
+        """Results do not change the draw."""
+
+
+def _coprime_stride(count: int) -> int:
+    return next(stride for stride in count_from(round(count * GOLDEN_SECTION)) if math.gcd(stride, count) == 1)
+
+
+def _mix(x: Tensor) -> Tensor:
+    """SplitMix64's finalizer on wrapping int64. The masks undo the sign that a shift drags in."""
+    x = (x ^ ((x >> 30) & (2**34 - 1))) * (0xBF58476D1CE4E5B9 - 2**64)
+    x = (x ^ ((x >> 27) & (2**37 - 1))) * (0x94D049BB133111EB - 2**64)
+    return x ^ ((x >> 31) & (2**33 - 1))

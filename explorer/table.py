@@ -1,0 +1,79 @@
+"""The one schema of every result, and the passage between tensors and Arrow."""
+
+from collections.abc import Iterable, Mapping
+from functools import cache
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+from archmodels.registry import KNOBS
+from torch import Tensor
+
+from archmodels.metrics import METRICS
+from archmodels.presets import PRESETS
+
+# float64 [1 or D] by column name. NaN is null, a bool is 0 or 1, and a word is its index in `Column.words`.
+Columns: TypeAlias = Mapping[str, Tensor]
+
+ARROW_TYPES = {"int": pa.int64(), "float": pa.float64(), "bool": pa.bool_(), "word": pa.string()}
+
+
+class Column(NamedTuple):
+    kind: str  # a key of ARROW_TYPES
+    words: tuple[str, ...] = ()
+
+
+DECLARED = {
+    "design_id": Column("int"),
+    "preset": Column("word", tuple(PRESETS)),
+    "family": Column("word", tuple(dict.fromkeys(preset.family.name for preset in PRESETS.values()))),
+    **{name: Column(knob.kind, knob.words) for name, knob in KNOBS.items()},
+    **{name: Column(metric.kind, metric.words) for name, metric in METRICS.items()},
+    "meets_constraints": Column("bool"),
+}
+
+
+def with_derived(names: Iterable[str]) -> dict[str, Column]:
+    """Every column of a sweep whose [columns] table has these names."""
+    return {**DECLARED, **dict.fromkeys(names, Column("float"))}
+
+
+def to_arrow(columns: Columns, count: int, layout: Mapping[str, Column]) -> pa.Table:
+    """`count` rows with every column of the layout; those that `columns` lacks are null."""
+    nulls = {kind: pa.nulls(count, arrow_type) for kind, arrow_type in ARROW_TYPES.items()}
+    arrays = [
+        _to_array(columns[name], count, column) if name in columns else nulls[column.kind]
+        for name, column in layout.items()
+    ]
+    return pa.Table.from_arrays(arrays, names=list(layout))
+
+
+def _to_array(tensor: Tensor, count: int, column: Column) -> pa.Array:
+    numbers = tensor.numpy(force=True).reshape(-1)
+    missing = ~np.isfinite(numbers)
+    mask = missing if missing.any() else None
+    if column.kind != "float":
+        numbers = (numbers if mask is None else np.where(missing, 0.0, numbers)).round()
+        numbers = numbers.astype(bool if column.kind == "bool" else np.int64)
+    array = pa.array(numbers, mask=mask)
+    if column.words:
+        array = _word_array(column.words).take(array)
+    return array if len(array) == count else pa.repeat(array[0], count)
+
+
+@cache
+def _word_array(words: tuple[str, ...]) -> pa.Array:
+    return pa.array(words, pa.string())
+
+
+def to_tensors(rows: pa.Table, names: Iterable[str]) -> dict[str, Tensor]:
+    """The inverse of `to_arrow`, for some columns."""
+    columns = {}
+    for name in names:
+        array = rows[name]
+        if array.type == pa.string():
+            array = pc.index_in(array, _word_array(DECLARED[name].words))
+        columns[name] = torch.tensor(array.cast(pa.float64(), safe=False).to_numpy())
+    return columns
