@@ -35,4 +35,4 @@ def front_ids(batches: Iterable[pd.DataFrame], objectives: Sequence[Objective], 
     if front is None:
         return []
     ascending = dict.fromkeys(group_by, True) | {o.column: o.direction == "min" for o in objectives}
-    return front.sort_values(list(ascending), ascending=list(ascending.values()))["design_id"].tolist()
+    return list(map(int, front.sort_values(list(ascending), ascending=list(ascending.values()))["design_id"]))

@@ -69,7 +69,7 @@ class Record:
         return self.store.rows(ids, self.manifest["designs_per_part"])
 
     def front(self, objectives: Sequence[Objective], where: str | None = None) -> pa.Table:
-        if self.manifest["complete"] and objectives == self.objectives and not where and self.store.front_path.exists():
+        if objectives == self.objectives and not where and self.store.front_path.exists():
             return self.store.read_part(self.store.front_path)
         needed = dict.fromkeys(["design_id", *self.group_by, *(objective.column for objective in objectives)])
         # The line break ends any comment that the condition finishes with.

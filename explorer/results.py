@@ -59,7 +59,8 @@ class Run:
     def query(self, sql: str) -> pd.DataFrame:
         """The result of one DuckDB SELECT on the table `designs`."""
         with select(self._record.store, sql) as result:
-            return result.df()
+            frame: pd.DataFrame = result.df()
+        return frame
 
     def plot(self, x: str | None = None, y: str | None = None, out: str | os.PathLike[str] | None = None) -> Path:
         """Draws the designs, the front and the real chips as a png, svg or pdf, and returns the file's path."""

@@ -53,6 +53,7 @@ def run(
     if missing or not (store.front_path.exists() and store.picture_path.exists()):
         manifest["complete"] = False
         store.write_manifest(manifest)
+        store.front_path.unlink(missing_ok=True)  # whenever it exists, it is the front of all the parts
     report = progress or (lambda done, total: None)
     done = resolved.size - sum(len(parts[number]) for number in missing)
     report(done, resolved.size)

@@ -1,6 +1,7 @@
 """A sweep with every name resolved and every value checked."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -44,10 +45,11 @@ class Sweep:
 
     @property
     def default_folder(self) -> Path:
-        if self.name.startswith(".") or not self.name.isprintable() or set(self.name) & set("/\\:"):
+        if re.search(r"^\.|[/\\:\x00-\x1f]", self.name):
             raise refusal(
                 f"name = {self.name!r}",
-                "this cannot name a folder in results/. Leave out slashes, colons and a leading dot, or give --out.",
+                "this cannot name a folder in results/. "
+                "Leave out slashes, colons, control characters and a leading dot, or give --out.",
             )
         return Path("results") / self.name
 
@@ -75,7 +77,7 @@ def read_sweep(name_or_path: str | os.PathLike[str]) -> Sweep:
     workload = find_workload(workload_name, workload_place)
     search = validate(SearchTable, file.search, search_place)
     method = one_of(search.method, MOST_DESIGNS, what="method", place=search_place)
-    spaces = []
+    spaces: list[Space] = []
     for number, table in enumerate(file.space, start=1):
         place = f"{path}, [[space]] {number}"
         space = _read_space(workload, shared, workload_place, table, place)

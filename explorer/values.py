@@ -25,7 +25,7 @@ def parse_value(knob: Knob, given: object, place: str = "") -> Value:
 def encode_fixed(knobs: Mapping[str, Knob], values: Mapping[str, Value], device: torch.device) -> dict[str, Tensor]:
     """A [1] tensor for each parsed value, moved to the device in one transfer."""
     codes = [knobs[name].encode(value) for name, value in values.items()]
-    return dict(zip(values, torch.tensor(codes, dtype=torch.float64, device=device).split(1), strict=True))
+    return dict(zip(values, torch.tensor(codes, dtype=torch.float64, device=device)[:, None], strict=True))
 
 
 def check_fits_in_memory(count: int) -> None:

@@ -98,3 +98,10 @@ def test_optuna_follows_near_misses_into_a_tiny_allowed_region(sweep_of):
     top = "constraints = ['k <= 5', 'batch >= 995', '500 <= m <= 505']"
     rows = searched(sweep_of("optuna", 2000, ranges(m=1000, n=1000, k=1000, batch=1000), top=top))
     assert rows.meets_constraints.any()
+
+
+@pytest.mark.parametrize("budget", [100, 10**6], ids=["drawn", "whole"])
+def test_designs_are_made_on_the_device_without_reading_it(sweep_of, budget):
+    sweep = sweep_of("random", budget, ranges(m=100, n=100) + "\ndtype = ['int8', 'bf16']")
+    positions = start_search(sweep, 0, torch.device("meta")).propose(10, 50)
+    assert all(tensor.is_meta for tensor in sweep.spaces[0].designs(positions).values())
