@@ -20,7 +20,6 @@ REASONS = {
     "memory_capacity": Reason("weights, KV cache and activations do not fit in the chips' memory", "B"),
     "links": Reason("a chip has too few links to join the others", "links"),
     "vmem_capacity": Reason("an operator's smallest tile does not fit in VMEM", "B"),
-    "spmem_capacity": Reason("a SparseCore tile's share of Spmem cannot hold an embedding row twice", "B"),
     "l0a_capacity": Reason("an operator's smallest tile does not fit in L0A", "B"),
     "l0b_capacity": Reason("an operator's smallest tile does not fit in L0B", "B"),
     "l0c_capacity": Reason("an operator's smallest tile does not fit in L0C", "B"),

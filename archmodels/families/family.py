@@ -1,0 +1,51 @@
+"""What a kind of machine must say about itself."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from archmodels.kernels.cost import Kernel
+from archmodels.kernels.residency import Footprint
+from archmodels.knobs import Designs, Knob
+from archmodels.networks.fabric import Fabric
+from archmodels.physical.components import Components
+from archmodels.workloads.operators import Operands
+
+
+class Arithmetic(NamedTuple):
+    """How the matrix unit runs a design's `dtype`."""
+
+    is_int8: Tensor  # 1 or 0
+    passes: Tensor  # 16-bit products that make one product of a wider type
+
+
+class Timed(NamedTuple):
+    """One table's operators with their repeats, each as if it ran alone: [O, D]."""
+
+    kind: type
+    seconds: Tensor
+    busy_s: dict[str, Tensor]
+
+
+def one_after_another(chip: Any, tables: list[Timed], lookups_overlap: bool) -> list[Tensor]:
+    return [table.seconds for table in tables]
+
+
+@dataclass(frozen=True, eq=False)
+class Family:
+    name: str
+    knobs: tuple[Knob, ...]
+    coefficients: tuple[Knob, ...]  # physical constants of one chip, which its preset sets and a search may not
+    components: Callable[[Designs], Components]
+    capacity_bytes: Callable[[Designs], Tensor]  # where weights, KV cache and activations live
+    arithmetic: Callable[[Designs], Arithmetic]
+    resources: Callable[[Designs, Arithmetic, bool], Any]  # a NamedTuple of [1 or D] tensors; true for a whole model
+    place: Callable[[Any, Operands, Footprint], Any]  # where each operand lives: the kernels' `homes`
+    kernels: Mapping[type, Kernel]
+    fabric: Callable[[Designs, Tensor], Fabric]  # for this many chips
+    code_share: float = 0.0  # of `capacity_bytes`, which the program takes
+    schedule: Callable[[Any, list[Timed], bool], list[Tensor]] = (
+        one_after_another  # what each adds to the critical path
+    )

@@ -1,0 +1,22 @@
+"""Groq's Tensor Streaming Processor: one flat SRAM, no DRAM, and a schedule fixed to the cycle."""
+
+from archmodels.families import common
+from archmodels.families.family import Family
+from archmodels.families.tsp import chip, kernels
+from archmodels.networks.fabric import dragonfly
+
+TSP = Family(
+    name="tsp",
+    knobs=(*chip.KNOBS, *common.CHIP_KNOBS, *common.SYSTEM_KNOBS),
+    coefficients=(*chip.COEFFICIENTS, *common.COEFFICIENTS),
+    components=chip.components,
+    capacity_bytes=chip.capacity_bytes,
+    code_share=chip.CODE_SHARE,
+    arithmetic=chip.arithmetic,
+    resources=chip.resources,
+    place=lambda resources, operands, footprint: (),  # everything is in MEM
+    kernels=kernels.KERNELS,
+    fabric=lambda designs, chips: dragonfly(
+        chips, designs["c2c_links"], common.link_payload_bytes_per_s(designs), designs["hop_s"]
+    ),
+)

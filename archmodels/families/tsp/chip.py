@@ -1,0 +1,147 @@
+"""A TSP's knobs, the components that they build, and the resources that its kernels see."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from archmodels.dtypes import is_type
+from archmodels.families.family import Arithmetic
+from archmodels.kernels.attention import tile_unit
+from archmodels.knobs import Designs, Knob
+from archmodels.physical.components import Components, Sram
+from archmodels.tensors import KIB
+
+KNOBS = (
+    Knob("superlanes", "", "Rows of 16 lanes. They set a vector's length, a plane's depth and the SRAM.", 1, 128, 1),
+    Knob("mxm_size", "columns", "Width of a plane. Past the lanes, a result takes more than a cycle.", 16, 2048, 16),
+    Knob("mxm_planes", "", "int8 matrix planes of the whole chip; fp16 pairs them.", 1, 64, 1),
+    Knob("mem_slices", "", "Memory slices of one hemisphere. More feed faster, and lengthen every trip.", 1, 256, 1),
+    Knob("mem_banks", "", "Banks of a slice. With two it reads and writes in one cycle.", 1, 16, 1),
+    Knob("slice_sram_kib", "KiB", "SRAM of one slice in one superlane.", 1, 8192, 1),
+    Knob("streams", "", "Streams in each direction, each carrying a vector a cycle.", 1, 256, 1),
+    Knob("vxm_alus_per_lane", "", "Chainable 32-bit vector ALUs.", 1, 128, 1),
+    Knob("c2c_links", "", "Links to other chips.", 0, 64, 1),
+)
+
+COEFFICIENTS = (
+    Knob("unit_delay_cycles", "cycles", "Latency of the units that an operator chains.", 0, 400, default=30.0),
+)
+
+LANES_PER_SUPERLANE = 16
+SLICES_PER_STATION = 4  # streams pass one register station a cycle
+UNIT_STATIONS = 23  # those of the MXM, SXM and VXM
+INSTRUCTION_BYTES = 16  # that each queue fetches a cycle
+SXM_QUEUES, QUEUES_PER_PLANE = 28, 3
+MOST_FETCH_SHARE = 0.75
+CODE_SHARE = 0.04  # of the SRAM: a few slices hold the program
+FP32_PASSES = 4  # two fp16 pieces of each operand
+QUEUE_CONTROL_MM2 = 0.03
+CHIP_CONTROL_MM2 = 4.0  # the host interface: nothing caches, arbitrates or reorders
+SXM_BYTES_PER_CROSSPOINT = 0.5  # its lanes x lanes permuters, as registers
+
+
+class Tsp(NamedTuple):
+    lanes: Tensor
+    engines: Tensor  # planes, or pairs of them, that work apart in the design's type
+    depth: Tensor  # of an engine, along k
+    width: Tensor
+    operand_bytes: Tensor
+    passes: Tensor
+    vector_alus: Tensor
+    feed_bytes_per_cycle: Tensor  # that slices and streams can deliver, or take back
+    mem_bytes_per_cycle: Tensor  # reads and writes together
+    sxm_bytes_per_cycle: Tensor
+    fill_cycles: Tensor
+    attention_unit: Tensor
+
+
+def arithmetic(designs: Designs) -> Arithmetic:
+    return Arithmetic(is_type(designs["dtype"], "int8"), 1 + (FP32_PASSES - 1) * is_type(designs["dtype"], "fp32"))
+
+
+def capacity_bytes(designs: Designs) -> Tensor:
+    return _sram(designs).bytes_each * _sram(designs).copies
+
+
+def _sram(designs: Designs) -> Sram:
+    slices = 2 * designs["mem_slices"] * designs["superlanes"]
+    return Sram(designs["slice_sram_kib"] * KIB, slices, designs["mem_banks"])
+
+
+def _queues(designs: Designs) -> Tensor:
+    planes, alus = designs["mxm_planes"], designs["vxm_alus_per_lane"]
+    return 2 * designs["mem_slices"] + QUEUES_PER_PLANE * planes + alus + SXM_QUEUES
+
+
+def _stations(designs: Designs) -> Tensor:
+    return 2 * designs["mem_slices"] / SLICES_PER_STATION + UNIT_STATIONS
+
+
+def _fp16_engines(planes: Tensor) -> Tensor:
+    """Whole pairs. A lone plane makes each product in two turns."""
+    return torch.floor(planes / 2).clamp(min=0.5)
+
+
+def _mem_bytes_per_cycle(designs: Designs) -> tuple[Tensor, Tensor, Tensor]:
+    """The peak of reads plus writes; what instruction fetch leaves of it; and what the streams carry one way of that."""
+    lanes = designs["superlanes"] * LANES_PER_SUPERLANE
+    one_way = 2 * designs["mem_slices"] * lanes
+    peak = one_way * designs["mem_banks"].clamp(max=2)
+    left = 1 - (_queues(designs) * INSTRUCTION_BYTES / peak).clamp(max=MOST_FETCH_SHARE)
+    return peak, peak * left, torch.minimum(one_way * left, 2 * designs["streams"] * lanes)
+
+
+def resources(designs: Designs, arithmetic: Arithmetic, is_model: bool) -> Tsp:
+    lanes, planes = designs["superlanes"] * LANES_PER_SUPERLANE, designs["mxm_planes"]
+    engines = torch.where(arithmetic.is_int8 > 0, planes, _fp16_engines(planes))
+    _, mem_bytes_per_cycle, feed_bytes_per_cycle = _mem_bytes_per_cycle(designs)
+    return Tsp(
+        lanes=lanes,
+        engines=engines.ceil(),
+        depth=lanes / (2 - arithmetic.is_int8),
+        width=designs["mxm_size"],
+        operand_bytes=2 - arithmetic.is_int8,
+        passes=arithmetic.passes * engines.ceil() / engines,
+        vector_alus=lanes * designs["vxm_alus_per_lane"],
+        feed_bytes_per_cycle=feed_bytes_per_cycle,
+        mem_bytes_per_cycle=mem_bytes_per_cycle,
+        sxm_bytes_per_cycle=designs["streams"] * lanes / 2,
+        # Instructions ripple down the superlanes and sums ripple up them; operands cross the chip and come back.
+        fill_cycles=2 * designs["superlanes"] + _stations(designs).ceil() + designs["unit_delay_cycles"],
+        attention_unit=tile_unit(designs["mxm_size"]),
+    )
+
+
+def components(designs: Designs) -> Components:
+    lanes, planes = designs["superlanes"] * LANES_PER_SUPERLANE, designs["mxm_planes"]
+    plane_cells, alus = lanes * designs["mxm_size"], lanes * designs["vxm_alus_per_lane"]
+    fp16_macs = _fp16_engines(planes) * plane_cells / 2
+    peak_bytes, _, feed_bytes = _mem_bytes_per_cycle(designs)
+    # A plane is either installing weights or multiplying, so the streams and the planes never peak together.
+    operand_bytes = torch.minimum(feed_bytes, 5 * planes * lanes)
+    multiplying = {"vector_op": alus, "mem": operand_bytes, "across_die": operand_bytes}
+    return Components(
+        dies=torch.ones_like(designs["nominal_clock_ghz"]),
+        process_nm=designs["process_nm"],
+        clock_ghz=designs["clock_ghz"],
+        nominal_clock_ghz=designs["nominal_clock_ghz"],
+        float_type="fp16",
+        matrix_cells=planes * plane_cells / 4,
+        int8_macs_per_cycle=planes * plane_cells,
+        fp16_macs_per_cycle=fp16_macs,
+        vector_alus=alus,
+        register_bytes=lanes * (2 * designs["streams"] * _stations(designs) + 2 * lanes * SXM_BYTES_PER_CROSSPOINT),
+        control_mm2=CHIP_CONTROL_MM2 + _queues(designs) * QUEUE_CONTROL_MM2,
+        srams={"mem": _sram(designs)},
+        main_sram_bytes_per_cycle=peak_bytes,
+        hbm=None,
+        links=designs["c2c_links"],
+        link_gbps=designs["link_gbps"],
+        die_link_bytes_per_s=0.0,
+        peak_loads=(
+            multiplying | {"float_mac": fp16_macs},
+            multiplying | {"int8_mac": planes * plane_cells},
+            {"vector_op": alus, "mem": feed_bytes, "across_die": feed_bytes},
+        ),
+    )

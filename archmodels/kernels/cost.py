@@ -1,0 +1,33 @@
+"""What a family's kernel is given and what it answers.
+
+A kernel is elementwise, with no branch on a tensor's value, so the same lines cost [T, pairs] candidate tiles,
+eagerly or compiled, and then the [O, D] winners.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from archmodels.limits import Limit
+
+
+class Usage(NamedTuple):
+    busy_cycles: dict[str, Tensor]  # by the family's own units
+    actions: dict[str, Tensor]  # vector operations, and bytes by memory or wire
+
+
+class Cost(NamedTuple):
+    """One instance of each operator, on one chip."""
+
+    cycles: Tensor
+    buffers: list[Limit]  # what the tile needs of each buffer
+    account: Callable[[], Usage]  # deferred, because only the winning tile needs it
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    cost: Callable[[Any, Any, Any, Any], Cost]  # (chip, shape, homes, tile)
+    candidates: tuple[Any, ...] = ((),)  # tiles of numbers; the first needs the least of every buffer
+    prepare: Callable[[Any, Any], Any] = lambda chip, shape: shape  # rewrites that no tile affects

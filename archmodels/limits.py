@@ -1,0 +1,30 @@
+"""Physical limits, and the first one that each design breaks."""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from archmodels.metrics import REASONS
+from archmodels.tensors import Size
+
+REASON_CODES = {reason: float(code) for code, reason in enumerate(REASONS)}
+
+
+class Limit(NamedTuple):
+    reason: str
+    needed: Tensor
+    available: Size
+
+
+def verdict(limits: Iterable[Limit], like: Tensor) -> dict[str, Tensor]:
+    """The columns feasible, reason, needed and available."""
+    reason = needed = available = like.new_full((1,), math.nan)
+    for limit in reversed(list(limits)):
+        broken = limit.needed > limit.available
+        reason = torch.where(broken, REASON_CODES[limit.reason], reason)
+        needed = torch.where(broken, limit.needed, needed)
+        available = torch.where(broken, limit.available, available)
+    return {"feasible": reason.isnan().to(like.dtype), "reason": reason, "needed": needed, "available": available}

@@ -1,0 +1,40 @@
+"""Yield and the bill of materials of one chip module."""
+
+import math
+from typing import NamedTuple
+
+from torch import Tensor
+
+from archmodels.physical.area import Floorplan
+from archmodels.physical.components import Components
+from archmodels.physical.process import Process
+from archmodels.physical.technology import Technology
+from archmodels.tensors import GIB, pick, total
+
+USABLE_WAFER_MM = 290.0
+SCRIBE_MM = 0.2
+DEFECT_CLUSTERING = 10.0
+
+
+class Bill(NamedTuple):
+    parts_usd: dict[str, Tensor]
+    module_usd: Tensor
+    die_yield: Tensor
+
+
+def bill_of_materials(parts: Components, plan: Floorplan, peak_w: Tensor, process: Process, tech: Technology) -> Bill:
+    site_mm2 = (plan.die_mm2.sqrt() + SCRIBE_MM) ** 2
+    dies_per_wafer = math.pi * USABLE_WAFER_MM * (USABLE_WAFER_MM / (4 * site_mm2) - (2 * site_mm2).rsqrt())
+    defects = process.defects_per_cm2 * plan.die_mm2 / 100
+    die_yield = (1 + defects / DEFECT_CLUSTERING) ** -DEFECT_CLUSTERING
+    # A die far past the reticle is infeasible, but its price must stay positive.
+    good_dies = dies_per_wafer.clamp(min=1) * die_yield * tech.attach_yield ** (parts.dies - 1)
+    parts_usd = {
+        "dies": parts.dies * process.wafer_usd / good_dies,
+        "package": plan.area_mm2 * tech.package_usd_per_mm2,
+        "board": tech.board_usd + peak_w * tech.board_usd_per_w,
+    }
+    if hbm := parts.hbm:
+        usd_per_gib = pick([generation.usd_per_gib for generation in tech.hbm_generations.values()], hbm.generation)
+        parts_usd["hbm"] = hbm.capacity_bytes / GIB * usd_per_gib + hbm.stacks * tech.interposer_usd_per_stack
+    return Bill(parts_usd, total(list(parts_usd.values())), die_yield)

@@ -1,0 +1,95 @@
+"""What a process and a memory generation cost in area, energy and money. docs/models.md gives the sources."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+class Node(NamedTuple):
+    logic_area: float  # relative to 7 nm, as are the next three
+    sram_area: float
+    energy: float
+    speed: float
+    wafer_usd: float
+    defects_per_cm2: float
+
+
+NODES = {
+    3: Node(0.46, 0.78, 0.48, 1.25, 20_000, 0.12),
+    4: Node(0.62, 0.78, 0.65, 1.16, 16_988, 0.11),
+    5: Node(0.66, 0.78, 0.70, 1.12, 16_988, 0.11),
+    7: Node(1.0, 1.0, 1.0, 1.0, 9_346, 0.09),
+    10: Node(1.6, 1.56, 1.6, 0.9, 5_992, 0.08),
+    14: Node(2.4, 2.37, 2.3, 0.8, 3_984, 0.08),
+    16: Node(2.6, 2.74, 2.5, 0.78, 3_984, 0.08),
+    28: Node(5.0, 4.7, 3.8, 0.6, 2_891, 0.07),
+}
+
+
+class HbmGeneration(NamedTuple):
+    top_pin_gbps: float
+    top_stack_gib: float
+    pj_per_bit: float
+    usd_per_gib: float
+
+
+HBM_GENERATIONS = {
+    "2": HbmGeneration(2.4, 8, 3.9, 7.0),
+    "2e": HbmGeneration(3.6, 16, 3.5, 7.0),
+    "3": HbmGeneration(6.4, 24, 3.1, 14.4),
+    "3e": HbmGeneration(9.6, 36, 2.7, 16.0),
+}
+CHANNELS_PER_STACK = 16
+
+
+@dataclass(frozen=True)
+class Technology:
+    """One table for every family. Logic and SRAM figures are for 7 nm at the nominal voltage."""
+
+    nodes: dict[int, Node] = field(default_factory=lambda: dict(NODES))
+    hbm_generations: dict[str, HbmGeneration] = field(default_factory=lambda: dict(HBM_GENERATIONS))
+
+    mac_mm2: float = 520e-6  # one 16-bit cell with its registers, pipelined for 1 GHz
+    mac_area_per_ghz: float = 0.3  # growth of a cell for each further GHz of nominal clock
+    alu_mm2: float = 2.6e-3
+    register_mm2_per_byte: float = 8e-6
+    sram_mm2_per_mib: float = 0.58
+    sram_bank_overhead_kib: float = 45.0  # a bank's decoders and sense amplifiers, as this much more capacity
+    largest_bank_kib: float = 64.0
+    hbm_interface_mm2: float = 24.0  # PHY and controller of one stack; PHYs do not shrink with the node
+    serdes_lane_mm2: float = 0.6
+    serdes_lane_gbps: float = 56.0  # a link takes at least 4 lanes, and more above 4 times this rate
+    die_link_mm2: float = 10.0
+
+    int8_mac_pj: float = 0.10
+    bf16_mac_pj: float = 0.59
+    fp16_mac_pj: float = 0.72
+    vector_op_pj: float = 4.0
+    sram_pj_per_byte: float = 0.87
+    sram_pj_per_byte_root_mib: float = 0.88
+    wire_pj_per_byte_mm: float = 0.6
+    hbm_interface_pj_per_bit: float = 3.0  # controller, PHY and the way across the die
+    link_pj_per_bit: float = 6.0
+    die_link_pj_per_bit: float = 0.5
+    idle_w_per_mm2: float = 0.11  # leakage and clocks
+    hbm_idle_w_per_stack: float = 6.0
+    link_idle_pj_per_bit: float = 6.0  # a SerDes keeps signalling when it has nothing to send
+
+    threshold_v: float = 0.3
+    lowest_v: float = 0.6
+    nominal_v: float = 0.75
+    highest_v: float = 0.95
+
+    reticle_mm2: float = 858.0
+    interposer_reticles: float = 3.3
+    hbm_stack_edge_mm: float = 11.0
+    serdes_lane_edge_mm: float = 0.35
+    host_port_edge_mm: float = 6.0
+    die_link_edge_mm: float = 3.0
+    cooling_w_per_mm2: float = 1.0
+
+    package_usd_per_mm2: float = 0.75  # test, substrate and assembly
+    interposer_usd_per_stack: float = 150.0
+    attach_yield: float = 0.99  # of each die beyond the first
+    board_usd: float = 300.0
+    board_usd_per_w: float = 0.3  # regulators and cooling
+    cable_usd: float = 100.0

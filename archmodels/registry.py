@@ -1,0 +1,25 @@
+"""Every knob under its one name, and a fingerprint of the models."""
+
+import hashlib
+from functools import cache
+from pathlib import Path
+
+from archmodels.families.catalog import FAMILIES
+from archmodels.knobs import Knob
+from archmodels.workloads.catalog import WORKLOADS
+from archmodels.workloads.knobs import phase_knob
+
+KNOBS: dict[str, Knob] = {
+    **{knob.name: knob for family in FAMILIES.values() for knob in family.knobs},
+    **{knob.name: knob for workload in WORKLOADS.values() for knob in workload.declared},
+    "phase": phase_knob("serve", "prefill", "decode", "inference", "train"),  # each workload takes some of these
+}
+
+
+@cache
+def models_hash() -> str:
+    """Changes with any model, preset or technology figure."""
+    root, digest = Path(__file__).parent, hashlib.sha256()
+    for file in sorted([*root.rglob("*.py"), *root.rglob("*.toml")]):
+        digest.update(f"{file.relative_to(root).as_posix()}\n{file.read_text(encoding='utf-8')}".encode())
+    return digest.hexdigest()

@@ -1,0 +1,66 @@
+"""Each operator spread over all the chips, and what a chip must receive for its share.
+
+Activations lie evenly across the chips. A chip gathers the inputs of its share, and partial sums are scattered back.
+"""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from archmodels.tensors import ceil_div, floor_div
+from archmodels.workloads.operators import Attention, Embedding, Gemm, Vector
+
+
+class Share(NamedTuple):
+    shape: Any  # one chip's
+    chips_used: Tensor
+    received_bytes: tuple[Tensor, ...]  # by one chip, in each exchange
+
+
+def split(shape: Any, chips: Tensor) -> Share:
+    return _SPLITS[type(shape)](shape, chips)  # type: ignore[operator, no-any-return]
+
+
+def _gemm(op: Gemm[Tensor], chips: Tensor) -> Share:
+    # Large groups are experts, whose weights lie across all chips because any of them may be chosen.
+    by_groups = torch.where((op.has_parameters > 0) & (op.window_share == 1), 1.0, torch.minimum(op.groups, chips))
+    left = floor_div(chips, by_groups)
+    # Square pieces of W move the least: k / by_k of the input comes in, and n / by_n of the sums go out.
+    by_k = torch.minimum(torch.sqrt(left * op.k / op.n).round().clamp(min=1), torch.minimum(left, op.k))
+    by_n = torch.minimum(floor_div(left, by_k), op.n)
+    groups, n, k = ceil_div(op.groups, by_groups), ceil_div(op.n, by_n), ceil_div(op.k, by_k)
+    gathered = groups * op.m * k * op.window_share * op.input_bytes * (1 - 1 / by_n)
+    scattered = groups * op.m * n * op.input_bytes.clamp(min=2) * (1 - 1 / by_k)
+    share = op._replace(groups=groups, n=n, k=k, epilogue_ops=op.epilogue_ops / by_k, side_bytes=op.side_bytes / by_k)
+    return Share(share, by_groups * by_k * by_n, (gathered, scattered))
+
+
+def _attention(op: Attention[Tensor], chips: Tensor) -> Share:
+    by_groups = torch.minimum(op.groups, chips)
+    left = floor_div(chips, by_groups)
+    # Chips left over take a group's query heads under a causal mask, and otherwise slices of its keys.
+    by_heads = torch.where(op.causal > 0, torch.minimum(left, op.heads_per_group), 1.0)
+    by_keys = torch.where(op.causal > 0, 1.0, torch.minimum(left, op.keys))
+    groups, heads = ceil_div(op.groups, by_groups), ceil_div(op.heads_per_group, by_heads)
+    rows = groups * heads * op.queries
+    kv_bytes = groups * op.keys * (op.key_dim + op.value_dim) * op.kv_bytes
+    gathered = rows * op.key_dim * op.input_bytes * (1 - 1 / by_keys) + kv_bytes * (1 - 1 / by_heads)
+    scattered = rows * op.value_dim * op.input_bytes.clamp(min=2) * (1 - 1 / by_keys)
+    share = op._replace(groups=groups, heads_per_group=heads, keys=ceil_div(op.keys, by_keys))
+    return Share(share, by_groups * by_heads * by_keys, (gathered, scattered))
+
+
+def _vector(op: Vector[Tensor], chips: Tensor) -> Share:
+    by_rows = torch.minimum(op.rows, chips)
+    return Share(op._replace(rows=ceil_div(op.rows, by_rows)), by_rows, ())
+
+
+def _embedding(op: Embedding[Tensor], chips: Tensor) -> Share:
+    used = torch.minimum(op.lookups, chips)
+    lookups = ceil_div(op.lookups, used)
+    share = op._replace(lookups=lookups, distinct=ceil_div(op.distinct, used), bags=torch.minimum(op.bags, lookups))
+    return Share(share, used, (share.bags * op.width * op.output_bytes * (1 - 1 / chips),))
+
+
+_SPLITS = {Gemm: _gemm, Attention: _attention, Vector: _vector, Embedding: _embedding}

@@ -1,0 +1,112 @@
+"""Workloads of a single operator, which start and end in HBM."""
+
+from functools import partial
+
+import torch
+
+from archmodels.dtypes import DTYPE, KV_DTYPE, WEIGHT_DTYPE
+from archmodels.knobs import Designs, Knob
+from archmodels.tensors import Size, ceil_div
+from archmodels.workloads.knobs import BATCH, EMBEDDING_DIM, INPUT_TOKENS, phase_knob, phase_of
+from archmodels.workloads.layers import GELU, LAYER_NORM, SOFTMAX, Layers, VectorRecipe, expected_distinct
+from archmodels.workloads.operators import Operator, Shape, Work, Workload
+
+M = Knob("m", "rows", "Rows of the input and of the result.", 1, 2**30, 1, default=4096)
+N = Knob("n", "columns", "Columns of the result.", 1, 2**30, 1, default=4096)
+K = Knob("k", "elements", "Length of each dot product.", 1, 2**30, 1, default=4096)
+
+IMAGE_SIZE = Knob("image_size", "pixels", "Side of the square input, padded to keep its size.", 1, 2**14, 1, default=56)
+IN_CHANNELS = Knob("in_channels", "", "Input channels of all groups.", 1, 2**16, 1, default=64)
+OUT_CHANNELS = Knob("out_channels", "", "Output channels of all groups.", 1, 2**16, 1, default=64)
+KERNEL_SIZE = Knob("kernel_size", "pixels", "Side of the square filter.", 1, 64, 1, default=3)
+STRIDE = Knob("stride", "pixels", "Step between windows.", 1, 64, 1, default=1)
+CONV_GROUPS = Knob("conv_groups", "", "Channel groups; in_channels of them is depthwise.", 1, 2**16, 1, default=1)
+
+HEADS = Knob("heads", "", "Query heads.", 1, 1024, 1, default=32)
+KV_HEADS = Knob("kv_heads", "", "Key and value heads, at most one for each query head.", 1, 1024, 1, default=8)
+HEAD_DIM = Knob("head_dim", "elements", "Width of one head.", 1, 1024, 1, default=128)
+ATTENTION_PHASE = phase_knob("prefill", "decode")
+
+TABLE_ROWS = Knob("table_rows", "rows", "Rows of the embedding table.", 1, 2**36, 1, default=10_000_000)
+IDS_PER_SAMPLE = Knob("ids_per_sample", "", "Rows that each sample looks up and sums.", 1, 2**16, 1, default=32)
+EMBEDDING_PHASE = phase_knob("inference", "train")
+
+
+def _alone(name: str, shape: Shape, parameters: Size = 0.0) -> Work:
+    return Work([Operator(name, shape)], parameters, parameters, is_model=False)
+
+
+def _gemm(designs: Designs) -> Work:
+    layers = Layers(designs)
+    shape = layers.linear(designs["m"], designs["k"], designs["n"], groups=designs["batch"])
+    # A lone 8-bit product has no scale to requantize with, so it writes 16-bit results.
+    shape = shape._replace(output_bytes=layers.activation_bytes.clamp(min=2))
+    return _alone("gemm", shape, designs["batch"] * designs["k"] * designs["n"])
+
+
+def _convolution(designs: Designs) -> Work:
+    side, window = designs["image_size"], designs["kernel_size"] ** 2
+    groups = torch.minimum(designs["conv_groups"], torch.minimum(designs["in_channels"], designs["out_channels"]))
+    channels, filters = ceil_div(designs["in_channels"], groups), ceil_div(designs["out_channels"], groups)
+    pixels = ceil_div(side, designs["stride"]) ** 2
+    shape = Layers(designs).convolution(designs["batch"], side**2, pixels, window, channels, filters, groups)
+    return _alone("conv", shape, groups * window * channels * filters)
+
+
+def _attention(designs: Designs) -> Work:
+    layers, batch, prompt = Layers(designs), designs["batch"], designs["input_tokens"]
+    heads, head_dim = designs["heads"], designs["head_dim"]
+    kv_heads = torch.minimum(designs["kv_heads"], heads)
+    causal = phase_of(designs, ATTENTION_PHASE) == "prefill"
+    queries, keys = (prompt, prompt) if causal else (torch.ones_like(prompt), prompt + 1)
+    shape = layers.attention(batch, heads, kv_heads, head_dim, queries, keys, causal=causal, cached=True)
+    kv_bytes = 2 * kv_heads * head_dim * layers.kv_bytes
+    return _alone("attention", shape)._replace(kv_bytes_per_token=kv_bytes, cached_tokens=batch * keys)
+
+
+def _vector(name: str, recipe: VectorRecipe, designs: Designs) -> Work:
+    return _alone(name, Layers(designs).vector(recipe, designs["batch"] * designs["m"], designs["n"]))
+
+
+def _embedding(designs: Designs) -> Work:
+    batch, rows, width = designs["batch"], designs["table_rows"], designs["embedding_dim"]
+    lookups = batch * designs["ids_per_sample"]
+    shape = Layers(designs).embedding(lookups, expected_distinct(lookups, rows), batch, width)
+    operators = [Operator("embed", shape)]
+    if phase_of(designs, EMBEDDING_PHASE) == "train":
+        operators.append(Operator("embed_update", shape._replace(updates=1.0)))
+    return Work(operators, rows * width, designs["ids_per_sample"] * width, rows * width, is_model=False)
+
+
+ONE_OPERATOR = (
+    Workload("gemm", "`batch` products C[m,n] = A[m,k] W[k,n].", (M, N, K, BATCH, DTYPE, WEIGHT_DTYPE), {}, _gemm),
+    Workload(
+        "conv",
+        "One 2-D convolution: plain, grouped or depthwise.",
+        (IMAGE_SIZE, IN_CHANNELS, OUT_CHANNELS, KERNEL_SIZE, STRIDE, CONV_GROUPS, BATCH, DTYPE, WEIGHT_DTYPE),
+        {},
+        _convolution,
+    ),
+    Workload(
+        "attention",
+        "One fused attention layer without its projections: causal prefill, or one token of decode.",
+        (ATTENTION_PHASE, BATCH, INPUT_TOKENS, HEADS, KV_HEADS, HEAD_DIM, DTYPE, KV_DTYPE),
+        {"input_tokens": 2048},
+        _attention,
+    ),
+    *(
+        Workload(name, f"{title} on m rows of n values.", (M, N, BATCH, DTYPE), {}, partial(_vector, name, recipe))
+        for name, title, recipe in (
+            ("softmax", "Softmax", SOFTMAX),
+            ("layernorm", "Layer normalization", LAYER_NORM),
+            ("gelu", "GELU", GELU),
+        )
+    ),
+    Workload(
+        "embedding",
+        "Lookups in one table, summed for each sample; train also updates the rows.",
+        (EMBEDDING_PHASE, BATCH, TABLE_ROWS, IDS_PER_SAMPLE, EMBEDDING_DIM, DTYPE, WEIGHT_DTYPE),
+        {"batch": 2048, "embedding_dim": 128},
+        _embedding,
+    ),
+)

@@ -1,0 +1,165 @@
+"""The kinds of operator that the kernels cost, and the work that a workload builds from them.
+
+A builder fills a shape with numbers or [D] tensors. `tables.py` stacks shapes of one kind, so that kernels see the
+same record with [O, 1 or D] fields.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Generic, Literal, NamedTuple, TypeAlias, TypeVar
+
+from torch import Tensor
+
+from archmodels.knobs import Designs, Knob, Value
+from archmodels.tensors import Size
+
+S = TypeVar("S", bound=Size, covariant=True)
+
+ID_BYTES = 4.0
+
+
+class Gemm(NamedTuple, Generic[S]):
+    """`groups` independent products C[m,n] = A[m,k] W[k,n]. A convolution is one whose A holds its windows."""
+
+    groups: S
+    m: S
+    n: S
+    k: S
+    input_bytes: S  # of one element, as are all `_bytes` fields of a shape
+    weight_bytes: S
+    output_bytes: S  # written for each element of C; less than a whole one after a fused gate
+    window_share: S  # input elements for each element of A: below 1 where windows overlap
+    weight_share: S  # stored elements for each element of W: below 1 where groups are packed on its diagonal
+    has_parameters: S  # 1 where W is the model's; 0 where it is an activation
+    epilogue_ops: S  # fused vector work for each element of C
+    side_bytes: S  # read by that work for each element of C, such as a residual
+
+
+class Attention(NamedTuple, Generic[S]):
+    """Fused softmax(Q K^T) V for `groups` KV heads, each shared by `heads_per_group` query heads."""
+
+    groups: S  # sequences x KV heads
+    heads_per_group: S
+    queries: S  # tokens
+    keys: S  # tokens; equal to `queries` where causal
+    key_dim: S
+    value_dim: S
+    causal: S  # 1 or 0
+    cached: S  # 1 where K and V live in the KV cache, and the new tokens' are appended to it
+    input_bytes: S
+    kv_bytes: S
+
+
+class Vector(NamedTuple, Generic[S]):
+    """Work on each of rows x columns elements: elementwise, or reducing along a row."""
+
+    rows: S
+    columns: S
+    ops: S  # ALU operations for each element
+    passes: S  # over a row; 1 is elementwise
+    input_bytes: S
+    side_bytes: S
+    output_bytes: S
+
+
+class Embedding(NamedTuple, Generic[S]):
+    """`lookups` rows of `width` elements, summed into `bags` rows."""
+
+    lookups: S
+    distinct: S  # rows left once repeated ids are dropped
+    bags: S
+    width: S
+    weight_bytes: S
+    output_bytes: S
+    updates: S  # 1 in a backward pass: bags hold gradients, and the rows are updated and written back
+
+
+Shape: TypeAlias = Gemm[Size] | Attention[Size] | Vector[Size] | Embedding[Size]
+Stage: TypeAlias = Literal["pass", "decode"]
+
+
+class Operator(NamedTuple):
+    name: str
+    shape: Shape
+    repeats: Size = 1.0  # in one pass or decode step
+    stage: Stage = "pass"
+    follows_producer: bool = False  # it alone reads the previous operator's output, so the two may fuse
+    useful_share: Size = 1.0  # of the shape's MACs; below 1 where a mean size was rounded up
+
+
+class Work(NamedTuple):
+    """What a workload asks of the whole system."""
+
+    operators: list[Operator]
+    parameters: Size
+    active_parameters: Size  # those that one token or sample meets
+    table_parameters: Size = 0.0  # of `parameters`, in embedding tables that are only gathered from
+    layers: Size = 1.0
+    kv_bytes_per_token: Size | None = None
+    cached_tokens: Size = 0.0  # of all users, at the end
+    decode_steps: Size = 0.0
+    tokens: Size | None = None  # that tokens_per_s counts
+    is_model: bool = True  # false for one operator, which starts and ends in HBM
+    lookups_overlap: bool = False  # the next batch's lookups may run beside this batch's dense work
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    summary: str
+    declared: tuple[Knob, ...]
+    defaults: Mapping[str, Value]
+    build: Callable[[Designs], Work]  # for designs that share one `phase`
+    is_language_model: bool = False
+
+    @cached_property
+    def knobs(self) -> dict[str, Knob]:
+        return {knob.name: knob for knob in self.declared}
+
+    @cached_property
+    def values(self) -> dict[str, Value]:
+        declared = {knob.name: knob.default for knob in self.declared if knob.default is not None}
+        return declared | dict(self.defaults)
+
+
+def useful_macs(shape: Shape) -> Size:
+    """Of matrix products only; a causal mask leaves a triangle."""
+    if isinstance(shape, Gemm):
+        return shape.groups * shape.m * shape.n * shape.k * shape.weight_share
+    if isinstance(shape, Attention):
+        scores = shape.queries * (shape.keys - shape.causal * (shape.queries - 1) / 2)
+        return shape.groups * shape.heads_per_group * scores * (shape.key_dim + shape.value_dim)
+    return 0.0
+
+
+class Operands(NamedTuple):
+    """Whole tensors, each counted once."""
+
+    input_bytes: Size
+    output_bytes: Size
+    stored_bytes: Size  # weights, table rows or KV cache
+    is_weight: Size = 0.0  # these three say what the second operand is; with none of them it is KV cache
+    is_table: Size = 0.0
+    is_activation: Size = 0.0  # then it counts in `input_bytes`
+
+
+def operands(shape: Shape) -> Operands:
+    if isinstance(shape, Gemm):
+        results = shape.groups * shape.m * shape.n
+        first = shape.groups * shape.m * shape.k * shape.window_share * shape.input_bytes + results * shape.side_bytes
+        second = shape.groups * shape.k * shape.n * shape.weight_share * shape.weight_bytes
+        stored, fresh = shape.has_parameters, 1 - shape.has_parameters
+        return Operands(first + second * fresh, results * shape.output_bytes, second * stored, stored, 0.0, fresh)
+    if isinstance(shape, Attention):
+        row_bytes = shape.groups * shape.heads_per_group * shape.queries * shape.input_bytes
+        second = shape.groups * shape.keys * (shape.key_dim + shape.value_dim) * shape.kv_bytes
+        fresh = 1 - shape.cached
+        first = row_bytes * shape.key_dim + second * fresh
+        return Operands(first, row_bytes * shape.value_dim, second * shape.cached, is_activation=fresh)
+    if isinstance(shape, Vector):
+        elements = shape.rows * shape.columns
+        return Operands(elements * (shape.input_bytes + shape.side_bytes), elements * shape.output_bytes, 0.0)
+    bag_bytes = shape.bags * shape.width * shape.output_bytes
+    row_bytes = shape.distinct * shape.width * shape.weight_bytes
+    return Operands(shape.lookups * ID_BYTES, bag_bytes, row_bytes, is_table=1.0)

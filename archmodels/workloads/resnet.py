@@ -1,0 +1,66 @@
+"""ResNet-50 v1.5 on 224 x 224 images (He et al., 2015; the stride is on each block's 3 x 3 convolution)."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from archmodels.dtypes import DTYPE, WEIGHT_DTYPE
+from archmodels.knobs import Designs
+from archmodels.workloads.knobs import BATCH
+from archmodels.workloads.layers import BIAS, BIAS_RELU, BIAS_RESIDUAL_RELU, Layers, VectorRecipe
+from archmodels.workloads.operators import Operator, Work, Workload
+
+BLOCKS = {64: 3, 128: 4, 256: 6, 512: 3}  # by bottleneck width
+FEATURES, CLASSES = 2048, 1000
+MAX_POOL = VectorRecipe(ops=9 / 4, outputs=1 / 4)  # 3 x 3, stride 2
+MEAN_POOL = VectorRecipe(ops=1, outputs=1 / 49)
+
+
+class _Convolution(NamedTuple):
+    name: str
+    side: int  # of the input
+    kernel: int
+    stride: int
+    channels: int
+    filters: int
+    then: VectorRecipe
+
+
+def _convolutions() -> Counter[_Convolution]:
+    found = [_Convolution("stem", 224, 7, 2, 3, 64, BIAS_RELU)]
+    side, channels = 56, 64
+    for stage, (width, blocks) in enumerate(BLOCKS.items(), start=1):
+        for block in range(blocks):
+            stride = 2 if block == 0 and stage > 1 else 1
+            name = f"stage{stage}.{'first' if block == 0 else 'rest'}"
+            found += [
+                _Convolution(f"{name}.reduce", side, 1, 1, channels, width, BIAS_RELU),
+                _Convolution(
+                    f"{name if stride > 1 else f'stage{stage}'}.3x3", side, 3, stride, width, width, BIAS_RELU
+                ),
+                _Convolution(f"stage{stage}.expand", side // stride, 1, 1, width, 4 * width, BIAS_RESIDUAL_RELU),
+            ]
+            if block == 0:
+                found.append(_Convolution(f"stage{stage}.shortcut", side, 1, stride, channels, 4 * width, BIAS))
+            side, channels = side // stride, 4 * width
+    return Counter(found)
+
+
+def _build(designs: Designs) -> Work:
+    layers, batch = Layers(designs), designs["batch"]
+    operators, parameters = [], (FEATURES + 1) * CLASSES
+    for conv, repeats in _convolutions().items():
+        pixels, window = (conv.side // conv.stride) ** 2, conv.kernel**2
+        shape = layers.convolution(batch, conv.side**2, pixels, window, conv.channels, conv.filters)
+        after = layers.vector(conv.then, batch * pixels, conv.filters)
+        operators += [Operator(conv.name, shape, repeats), Operator("pointwise", after, repeats, follows_producer=True)]
+        parameters += repeats * (window * conv.channels + 2) * conv.filters  # with the batch norm's scale and shift
+    operators.insert(2, Operator("max_pool", layers.vector(MAX_POOL, batch * 112**2, 64)))
+    operators += [
+        Operator("mean_pool", layers.vector(MEAN_POOL, batch * 7**2, FEATURES)),
+        Operator("classifier", layers.linear(batch, FEATURES, CLASSES)),
+        Operator("bias", layers.vector(BIAS, batch, CLASSES), follows_producer=True),
+    ]
+    return Work(operators, parameters, parameters, layers=sum(BLOCKS.values()))
+
+
+RESNET_50 = Workload("resnet-50", "ResNet-50 v1.5 on 224 x 224 images.", (BATCH, DTYPE, WEIGHT_DTYPE), {}, _build)
