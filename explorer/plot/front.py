@@ -1,0 +1,121 @@
+"""The Pareto picture: the feasible designs, a front for each group, and the real chips."""
+
+import io
+import textwrap
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
+
+from explorer.errors import InputError
+from explorer.plot.labels import Label, place_labels
+from explorer.plot.marks import NEUTRAL_COLOUR, draw_cloud, draw_fronts, family_looks, legend_key
+from explorer.plot.scales import Scale
+
+FORMATS = ("png", "svg", "pdf")
+
+
+def draw_front(
+    *,
+    cloud: pd.DataFrame,
+    front: pd.DataFrame,
+    real_chips: pd.DataFrame,
+    x: str,
+    y: str,
+    group_by: Sequence[str],
+    title: str,
+    out: Path,
+    note: str = "",
+) -> None:
+    """Writes the picture to `out`, in the format of its suffix.
+
+    Each frame holds x, y, `family` and `preset`; `front` also the `group_by` columns, and `cloud` `meets_constraints`.
+    """
+    file_format = out.suffix.lower().removeprefix(".")
+    if file_format not in FORMATS:
+        raise InputError(f"{out}: a plot's name must end in .png, .svg or .pdf")
+    picture = io.BytesIO()
+    # Users' text is never TeX, and stays searchable in vector files.
+    with rc_context({"text.parse_math": False, "text.usetex": False, "svg.fonttype": "none", "pdf.fonttype": 42}):
+        figure = front_figure(
+            cloud=cloud, front=front, real_chips=real_chips, x=x, y=y, group_by=group_by, title=title, note=note
+        )
+        figure.savefig(picture, format=file_format, dpi=figure.dpi)
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        out.write_bytes(picture.getvalue())
+    except OSError as error:
+        raise InputError(f"{out}: cannot write the plot: {error.strerror} ({error.filename or out})") from error
+
+
+def front_figure(
+    *,
+    cloud: pd.DataFrame,
+    front: pd.DataFrame,
+    real_chips: pd.DataFrame,
+    x: str,
+    y: str,
+    group_by: Sequence[str],
+    title: str,
+    note: str = "",
+) -> Figure:
+    frames = [frame for frame in (cloud, front, real_chips) if not frame.empty]
+    across, up = Scale.fit(x, frames), Scale.fit(y, frames)
+    split_by = [name for name in group_by if name != "family"]
+    designs = _points(cloud, across, up, lambda rows: rows["meets_constraints"].fillna(False).astype(bool))
+    best = _points(front, across, up, lambda rows: [_group_name(split_by, row) for row in rows[split_by].values])
+    chips = _points(real_chips, across, up, lambda rows: rows["preset"].astype(str))
+    looks = family_looks({*designs["family"], *best["family"], *chips["family"]})
+
+    figure = Figure(figsize=(9, 6), dpi=150, layout="constrained")
+    axes = figure.add_subplot(xscale=across.name, yscale=up.name)
+    across.dress(axes.xaxis)
+    up.dress(axes.yaxis)
+    axes.set_title(textwrap.fill(title, 80, max_lines=3), loc="left", fontweight="bold")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(color="0.92", linewidth=0.7)
+    axes.set_axisbelow(True)
+    if note:
+        lines = [textwrap.fill(line, 115, max_lines=4) for line in note.splitlines()[:8]]
+        figure.supxlabel("\n".join(lines), x=0.01, ha="left", fontsize=9, color="0.25")
+
+    # With one family, colour is free to tell its groups apart.
+    colour_groups = best["family"].nunique() == 1 and best["tag"].nunique() > 1
+    key = [
+        legend_key(name, look.marker, NEUTRAL_COLOUR if colour_groups else look.colour) for name, look in looks.items()
+    ]
+    key += draw_fronts(axes, best, looks, (x, y), by_family="family" in group_by, colour_groups=colour_groups)
+    key += draw_cloud(axes, designs, looks, grey=colour_groups)
+    if not chips.empty:
+        colours = [NEUTRAL_COLOUR if colour_groups else looks[family].colour for family in chips["family"]]
+        axes.scatter(chips["x"], chips["y"], s=190, marker="*", c=colours, edgecolors="black", linewidths=0.8, zorder=5)
+        key.append(legend_key("real chip", "*", "white", edge="black", size_pt=12))
+    if key:
+        axes.legend(handles=key, loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False, fontsize=9)
+    else:
+        axes.set(xticks=[], yticks=[])
+        axes.text(0.5, 0.5, "No design to draw", transform=axes.transAxes, ha="center", color=NEUTRAL_COLOUR)
+
+    figure.draw_without_rendering()
+    figure.set_layout_engine("none")
+    names = [Label(*chip) for chip in zip(chips["tag"], chips["x"], chips["y"], strict=True)]
+    place_labels(axes, names, avoid=best[["x", "y"]].to_numpy(float))
+    return figure
+
+
+def _points(frame: pd.DataFrame, across: Scale, up: Scale, tag: Callable[[pd.DataFrame], ArrayLike]) -> pd.DataFrame:
+    """The rows that can be drawn, under fixed names that no user's column can collide with."""
+    if frame.empty:
+        return pd.DataFrame(columns=["x", "y", "family", "tag"])
+    points = pd.DataFrame({"x": across.positions(frame), "y": up.positions(frame), "tag": np.asarray(tag(frame))})
+    points["family"] = frame["family"].astype(str).to_numpy()
+    return points[points["x"].abs().lt(np.inf) & points["y"].abs().lt(np.inf)]
+
+
+def _group_name(columns: Sequence[str], values: Sequence[object]) -> str:
+    shown = [f"{value:.10g}" if isinstance(value, float) else value for value in values]
+    return ", ".join(f"{name} = {value}" for name, value in zip(columns, shown, strict=True))

@@ -1,0 +1,62 @@
+"""Names points so that no name covers another, a named point or the edge of the axes."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.transforms import Bbox
+from numpy.typing import NDArray
+
+MARKER_RADIUS_PT = 7
+GAPS_PT = (8, 20, 34, 50, 70, 95)
+ANGLES = np.radians([30, 0, -30, 150, 180, 210, 90, -90, 60, 120, -60, 240])  # in order of preference
+DIRECTIONS = np.column_stack([np.cos(ANGLES), np.sin(ANGLES)])
+COVERED_POINT_PT = 6  # a name moves this much further off to uncover one point of a front
+
+
+class Label(NamedTuple):
+    text: str
+    x: float
+    y: float
+
+
+def place_labels(axes: Axes, labels: Sequence[Label], *, avoid: NDArray[np.float64]) -> None:
+    """Call once the layout is final. `avoid` holds [N, 2] data points that are better left in sight."""
+    if not labels:
+        return
+    pixels_per_pt = axes.figure.dpi / 72
+    anchors = axes.transData.transform([(label.x, label.y) for label in labels])
+    points = axes.transData.transform(avoid)
+    taken = [Bbox([anchor, anchor]).padded(MARKER_RADIUS_PT * pixels_per_pt * 0.7) for anchor in anchors]
+
+    for label, anchor in zip(labels, anchors, strict=True):
+        point = (label.x, label.y)
+        name = axes.annotate(
+            label.text,
+            point,
+            xytext=(0, 0),
+            textcoords="offset points",
+            ha="center",
+            va="center",
+            fontsize=9,
+            zorder=6,
+            bbox={"boxstyle": "round,pad=0.1", "facecolor": "white", "alpha": 0.75, "linewidth": 0},
+        )
+        half = np.array(name.get_window_extent().size) / 2 + pixels_per_pt
+        spots = []
+        for gap_pt in GAPS_PT:
+            for direction in DIRECTIONS:
+                # The box touches the end of the ray with its nearest side or corner.
+                centre = anchor + direction * gap_pt * pixels_per_pt + np.sign(np.round(direction, 3)) * half
+                box = Bbox([centre - half, centre + half])
+                clashes = box.count_overlaps(taken) + (axes.bbox.count_contains(box.corners()) < 4)
+                covered = box.padded(3 * pixels_per_pt).count_contains(points)
+                spots.append((clashes, gap_pt + COVERED_POINT_PT * min(covered, 5), gap_pt, centre, box))
+        _, _, gap_pt, centre, box = min(spots, key=lambda spot: spot[:2])
+        name.xyann = tuple((centre - anchor) / pixels_per_pt)
+        taken.append(box)
+        if gap_pt > GAPS_PT[0]:
+            leader = {"arrowstyle": "-", "color": "black", "linewidth": 0.7, "shrinkA": 0, "shrinkB": MARKER_RADIUS_PT}
+            nearest = (np.clip(anchor, box.min, box.max) - anchor) / pixels_per_pt
+            axes.annotate("", point, tuple(nearest), textcoords="offset points", arrowprops=leader, zorder=5)

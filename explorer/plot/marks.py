@@ -1,0 +1,113 @@
+"""The marks of a Pareto picture. Points come as frames of x, y, family and tag; each call returns its legend keys."""
+
+import itertools
+import math
+import re
+import textwrap
+from typing import Final, Literal, NamedTuple
+
+import matplotlib
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.colors import to_hex
+from matplotlib.lines import Line2D
+
+from archmodels.metrics import METRICS
+
+COLOURS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")  # Okabe and Ito's
+MARKERS = ("o", "s", "^", "D", "v", "P", "X")
+DASHES: Final = ("-", "--", ":", "-.")
+FAMILY_ORDER = ("tsp", "tpu", "davinci")  # so that a family looks the same in every picture
+REJECTED_COLOUR = "0.82"
+NEUTRAL_COLOUR = "0.35"
+MOST_NAMED_GROUPS = 12
+
+
+class Look(NamedTuple):
+    colour: str
+    marker: str
+
+
+def family_looks(families: set[str]) -> dict[str, Look]:
+    order = [*FAMILY_ORDER, *sorted(families.difference(FAMILY_ORDER))]
+    every = zip(order, itertools.cycle(COLOURS), itertools.cycle(MARKERS))
+    return {family: Look(colour, marker) for family, colour, marker in every if family in families}
+
+
+def legend_key(label: str, marker: str, colour: str, *, edge: str = "white", size_pt: float = 8) -> Line2D:
+    return Line2D([], [], label=label, linestyle="", marker=marker, ms=size_pt, color=colour, markeredgecolor=edge)
+
+
+def draw_cloud(axes: Axes, designs: pd.DataFrame, looks: dict[str, Look], *, grey: bool) -> list[Line2D]:
+    kept = designs[designs["tag"].astype(bool)]
+    rejected = designs.drop(kept.index)
+    crowding = max(len(designs), 1) ** 0.5
+    size_pt2, alpha = np.clip(500 / crowding, 3, 16), np.clip(16 / crowding, 0.08, 0.4)
+    key = []
+    if not kept.empty:
+        kept = kept.sample(frac=1, random_state=0)  # or the last family would bury the others
+        colours = ["0.55" if grey else looks[family].colour for family in kept["family"]]
+        axes.scatter(kept["x"], kept["y"], s=size_pt2, c=colours, alpha=alpha, lw=0, zorder=2, rasterized=True)
+        key.append(legend_key("other design", ".", "0.55"))
+    if not rejected.empty:
+        axes.scatter(rejected["x"], rejected["y"], s=size_pt2, c=REJECTED_COLOUR, lw=0, zorder=1, rasterized=True)
+        key.append(legend_key("breaks a constraint", ".", REJECTED_COLOUR))
+    return key
+
+
+def draw_fronts(
+    axes: Axes,
+    best: pd.DataFrame,
+    looks: dict[str, Look],
+    columns: tuple[str, str],
+    *,
+    by_family: bool,
+    colour_groups: bool,
+) -> list[Line2D]:
+    groups = sorted(best["tag"].unique(), key=_natural_order)
+    if len(groups) <= len(COLOURS):
+        palette = list(COLOURS)
+    else:
+        palette = [to_hex(colour) for colour in matplotlib.colormaps["viridis"](np.linspace(0, 0.9, len(groups)))]
+    key = []
+    for place, group in enumerate(groups):
+        rows = best[best["tag"] == group]
+        dashes = DASHES[0 if colour_groups else place % len(DASHES)]
+        colours = {family: palette[place] if colour_groups else look.colour for family, look in looks.items()}
+        for family, points in rows.groupby("family"):
+            colour, marker = colours[str(family)], looks[str(family)].marker
+            axes.scatter(points["x"], points["y"], s=22, c=colour, marker=marker, ec="0.15", lw=0.3, zorder=4)
+        for points in [part for _, part in rows.groupby("family")] if by_family else [rows]:
+            steps = points.drop_duplicates(["x", "y"]).sort_values("x")
+            if corner := _step_corner(steps, *columns):
+                colour = colours[steps["family"].iloc[0]] if steps["family"].nunique() == 1 else NEUTRAL_COLOUR
+                axes.step(steps["x"], steps["y"], where=corner, color=colour, linestyle=dashes, lw=1.4, zorder=3)
+        colour = palette[place] if colour_groups else NEUTRAL_COLOUR
+        key.append(Line2D([], [], label=textwrap.fill(group, 30) or "Pareto front", color=colour, linestyle=dashes))
+    if not axes.lines and not colour_groups:
+        return []
+    # Too many to name: an even sample shows how the colours run.
+    return key[:: math.ceil(len(key) / MOST_NAMED_GROUPS)]
+
+
+def _natural_order(name: str) -> list[float | str]:
+    """Puts "batch = 8" before "batch = 16"."""
+    return [float(part) if place % 2 else part for place, part in enumerate(re.split(r"(\d+\.?\d*)", name))]
+
+
+def _step_corner(steps: pd.DataFrame, x: str, y: str) -> Literal["pre", "post"] | None:
+    """Which way the staircase turns, or None if the points, sorted by x, are no front in these two columns alone."""
+    run, rise = np.diff(steps["x"]), np.diff(steps["y"])
+    if len(steps) < 2 or not (run > 0).all() or not ((rise > 0).all() or (rise < 0).all()):
+        return None
+    x_better, y_better = (METRICS[name].better if name in METRICS else None for name in (x, y))
+    # On a front, what one column gains the other loses. So either one's direction tells the other's.
+    wants_low_x = set()
+    if x_better:
+        wants_low_x.add(x_better == "min")
+    if y_better:
+        wants_low_x.add((y_better == "min") == bool(rise[0] < 0))
+    if len(wants_low_x) != 1:
+        return None
+    return "post" if wants_low_x.pop() else "pre"
