@@ -1,0 +1,62 @@
+"""The list of commands, and how each way of ending becomes an exit status."""
+
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from explorer.cli import catalog, designs, results, sweeps
+from explorer.cli.output import tell
+from explorer.errors import InputError
+
+BAD_INPUT = 2
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # usage errors quote what the user typed
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
+app.command("list")(catalog.list_names)
+app.command()(catalog.knobs)
+app.command()(designs.describe)
+app.command()(designs.workload)
+app.command()(designs.evaluate)
+app.command()(sweeps.run)
+app.command()(results.query)
+app.command()(results.pareto)
+app.command()(results.plot)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"archsweep {version('archsweep')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    """Evaluate millions of AI accelerator designs at once, and find their Pareto front.
+
+    Start with: archsweep run quickstart
+    """
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Always ends in SystemExit. Typer itself makes Ctrl-C exit 130, and a closed pipe exit quietly."""
+    try:
+        app(arguments, prog_name="archsweep")
+    except InputError as error:
+        tell(f"Error: {error}", style="red")
+        sys.exit(BAD_INPUT)
+    except OSError as error:  # the machine's doing, such as a full disk: a traceback would not help
+        tell(f"Error: {error}", style="red")
+        sys.exit(1)

@@ -1,0 +1,52 @@
+"""A front as tables for people: one for each group and family, with only the knobs that tell its designs apart."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from explorer.cli.output import print_wrapped, result_rows, say
+from explorer.cli.tables import cell, print_rows
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from explorer.goals import Objective
+    from explorer.record import Record
+
+MOST_TABLES = 24
+
+
+def print_front(record: Record, front: pd.DataFrame, objectives: Sequence[Objective], *, most_rows: int) -> None:
+    ranked = [objective.column for objective in objectives]
+    # Families share few knobs, so each has its own table even where they share a front.
+    split_by = record.group_by
+    if "family" not in split_by and (not split_by or front["family"].nunique() > 1):
+        split_by = [*split_by, "family"]
+    telling = [name for name in (*record.sweep["columns"], *record.varied) if name not in (*ranked, *split_by)]
+    tables: dict[str, list[dict[str, Any]]] = defaultdict(list)
+    for row in result_rows(front):
+        tables[", ".join(f"{name} = {row[name]}" for name in split_by)].append(row)
+
+    for title, rows in list(tables.items())[:MOST_TABLES]:
+        rows.sort(key=lambda row: objectives[0].sign * row[ranked[0]])
+        shown = _spread(rows, most_rows)
+        count = f"{len(shown)} of {len(rows):,}, from end to end" if len(shown) < len(rows) else f"{len(rows):,}"
+        say(f"\n{title} ({count})", style="bold")
+        present = [name for name in telling if any(row[name] is not None for row in rows)]
+        shared = [name for name in present if len(rows) > 1 and len({row[name] for row in rows}) == 1]
+        presets = ["preset"] if len({row["preset"] for row in rows}) > 1 else []
+        columns = ["design_id", *ranked, "bottleneck", *presets, *(name for name in present if name not in shared)]
+        print_rows(shown, list(dict.fromkeys(columns)), unfolded=1 + len(ranked))
+        if shared:
+            print_wrapped("All have " + " ".join(f"{name}={cell(rows[0][name])}" for name in shared), indent="")
+    if len(tables) > MOST_TABLES:
+        say(f"\n{len(tables) - MOST_TABLES:,} more groups are not shown. `pareto` with --csv or --json prints all.")
+
+
+def _spread(rows: list[dict[str, Any]], most: int) -> list[dict[str, Any]]:
+    """Both ends, and evenly spaced rows between them."""
+    if len(rows) <= most:
+        return rows
+    return [rows[round(place * (len(rows) - 1) / (most - 1))] for place in range(most)]

@@ -1,0 +1,29 @@
+"""Arguments that several commands share."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from explorer.errors import InputError
+
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
+Csv = Annotated[bool, typer.Option("--csv", help="Print every row and column as CSV.")]
+Preset = Annotated[str, typer.Argument(metavar="PRESET", help="A chip; see: archsweep list presets")]
+Workload = Annotated[str, typer.Argument(metavar="WORKLOAD", help="A model; see: archsweep list workloads")]
+RunFolder = Annotated[Path, typer.Argument(metavar="DIR", help="A run's folder, such as results/quickstart")]
+Settings = Annotated[list[str] | None, typer.Argument(metavar="[KNOB=VALUE ...]", help="Knobs to change.")]
+
+
+def read_settings(settings: Sequence[str] | None) -> dict[str, str]:
+    """Values stay text: each knob reads its own."""
+    knobs: dict[str, str] = {}
+    for setting in settings or ():
+        name, _, value = (part.strip() for part in setting.partition("="))
+        if not name or not value:
+            raise InputError(f"{setting!r} is not KNOB=VALUE. Write it with no spaces, as in batch=8")
+        if name in knobs:
+            raise InputError(f"{name} is set twice, to {knobs[name]} and to {value}. To try both, write a sweep.")
+        knobs[name] = value
+    return knobs

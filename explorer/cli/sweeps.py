@@ -1,0 +1,97 @@
+"""The command that runs a sweep."""
+
+from __future__ import annotations
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import explorer
+from explorer.cli.fronts import print_front
+from explorer.cli.options import Json
+from explorer.cli.output import print_json, result_rows, say, tell
+from explorer.cli.progress import show_progress
+
+if TYPE_CHECKING:
+    from explorer.results import Run
+    from explorer.sweep import Sweep
+
+ROWS_PER_FRONT = 8
+
+
+def run(
+    sweep: Annotated[str, typer.Argument(metavar="SWEEP", help="A TOML file, or one of: archsweep list sweeps")],
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="The run's folder.  [default: results/NAME]")] = None,
+    device: Annotated[str, typer.Option(metavar="auto|cpu|cuda", help="auto takes a GPU if there is one.")] = "auto",
+    compile_mode: Annotated[
+        str, typer.Option("--compile", metavar="auto|on|off", help="auto compiles where that saves time.")
+    ] = "auto",
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the sweep and print its size.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Run a sweep, or resume it, and print its Pareto front."""
+    from explorer.engine import Engine
+    from explorer.sweep import read_sweep
+
+    resolved = read_sweep(sweep)
+    folder = resolved.default_folder if out is None else out
+    if dry_run:
+        Engine(device, compile_mode, {})  # refuses what the run itself would
+        _print_plan(resolved, folder, as_json=as_json)
+        return
+    try:
+        with show_progress() as progress:
+            finished = explorer.run(sweep, out, device=device, compile=compile_mode, progress=progress)
+    except KeyboardInterrupt:
+        again = ["archsweep", "run", sweep, "--out", str(folder)]
+        again += ["--device", device] * (device != "auto") + ["--compile", compile_mode] * (compile_mode != "auto")
+        tell(f"Interrupted. Finished parts are kept. To resume: {shlex.join(again)}")
+        raise
+    _print_outcome(finished, as_json=as_json)
+
+
+def _print_plan(sweep: Sweep, folder: Path, *, as_json: bool) -> None:
+    for caution in sweep.cautions:
+        tell(caution)
+    spaces = [
+        {"preset": space.subject.preset.name, "designs": share, "axes": [axis.knob.name for axis in space.axes]}
+        for space, share in zip(sweep.spaces, sweep.shares, strict=True)
+    ]
+    if as_json:
+        plan = {"name": sweep.name, "path": folder, "method": sweep.method, "designs": sweep.size, "spaces": spaces}
+        print_json(plan)
+        return
+    say(f"{sweep.name}: {sweep.size:,} designs by {sweep.method}, into {folder}")
+    for space, share in zip(sweep.spaces, sweep.shares, strict=True):
+        axes = ", ".join(axis.knob.name for axis in space.axes) or "nothing"
+        say(f"  {space.subject.preset.name}: {share:,} designs, varying {axes}")
+    say("Nothing was evaluated or written.")
+
+
+def _print_outcome(run: Run, *, as_json: bool) -> None:
+    from explorer.diagnosis import why_empty
+    from explorer.record import Record
+
+    record, front = Record(run.path), run.pareto()
+    name, counts, store = record.sweep["name"], record.counts(), record.store
+    why = why_empty(run) if front.empty else None
+    files = {"designs": store.part_path(0).parent, "front": store.front_path, "picture": store.picture_path}
+    if as_json:
+        outcome = {"name": name, "path": run.path, **counts._asdict(), "files": files}
+        print_json(outcome | {"front": list(result_rows(front)), "why_empty": why})
+        return
+    summary = f"{name}: {counts.designs:,} designs, {counts.feasible:,} feasible"
+    if record.sweep["constraints"]:
+        summary += f", {counts.meeting_constraints:,} within the constraints"
+    say(f"{summary}, {len(front):,} on the front", style="bold")
+    if why:
+        say(f"\n{why}")
+    else:
+        print_front(record, front, record.objectives, most_rows=ROWS_PER_FRONT)
+    say()
+    for role, path in files.items():
+        say(f"{role:9}{path}")
+    if not why:
+        say(f"\nThe whole front: archsweep pareto {shlex.quote(str(run.path))}")

@@ -1,0 +1,103 @@
+"""Tables for people. A number is rounded to four digits, and never cut or wrapped to make a table fit."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+
+from rich import box
+from rich.cells import cell_len
+from rich.table import Table
+
+from explorer.cli.output import console, say
+
+GAP = 2  # spaces between columns
+MISSING = "-"
+PREFIXES = dict(enumerate(["p", "n", "u", "m", "", "k", "M", "G", "T", "P", "E"], start=-4))  # by power of 1000
+RULE_UNDER_HEADER = box.Box("    \n    \n ── \n    \n    \n    \n    \n    \n")
+
+
+def cell(value: object) -> str:
+    if value is None:
+        return MISSING
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float):
+        return f"{value:.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:.4g}"
+    return str(value)
+
+
+def quantity(value: object, unit: str) -> str:
+    """A value with its unit, scaled where a prefix helps: 12.5 ms, 1.229 TB/s."""
+    from explorer.units import PREFIXED_UNITS
+
+    if not isinstance(value, int | float) or isinstance(value, bool):
+        return cell(value)
+    if unit == "1/s":
+        return f"{cell(value)}/s"
+    if unit in PREFIXED_UNITS and value:
+        rounded = float(f"{value:.4g}")
+        thousands = min(max(math.floor(math.log10(abs(rounded)) / 3), -4), 0 if unit == "s" else 6)
+        return f"{cell(rounded / 1000**thousands)} {PREFIXES[thousands]}{unit}"
+    return f"{cell(value)} {unit}".strip()
+
+
+def print_rows(rows: Sequence[Mapping[str, object]], columns: Sequence[str], *, unfolded: int = 1) -> None:
+    """Too wide a table folds its headers, but for the first `unfolded`, then continues below with its first column."""
+    cells = {name: [cell(row[name]) for row in rows] for name in columns}
+    cell_widths = {name: max(map(cell_len, cells[name]), default=0) for name in columns}
+    screen = console().width
+
+    def width(names: Iterable[str]) -> int:
+        return sum(max(cell_widths[name], *map(cell_len, headers[name].split("\n"))) + GAP for name in names) - GAP
+
+    headers = {name: name for name in columns}
+    for name in reversed(columns[unfolded:]):
+        if width(columns) > screen:
+            headers[name] = _fold(name, cell_widths[name])
+    blocks = [list(columns[:2])]
+    for name in columns[2:]:
+        if width([*blocks[-1], name]) > screen:
+            blocks.append([columns[0]])
+        blocks[-1].append(name)
+
+    for place, block in enumerate(blocks):
+        table = _table()
+        for name in block:
+            is_text = any(isinstance(row[name], str) for row in rows)
+            table.add_column(headers[name], justify="left" if is_text else "right", no_wrap=True)
+        for row in zip(*(cells[name] for name in block), strict=True):
+            table.add_row(*row)
+        if place:
+            say()
+        console(width=max(screen, width(block))).print(table)
+
+
+def print_pairs(pairs: Mapping[str, object]) -> None:
+    width = max(map(len, pairs))
+    for name, value in pairs.items():
+        say(f"  {name:{width}}  {value}")
+
+
+def print_glossary(rows: Iterable[Sequence[str]], headers: Sequence[str]) -> None:
+    """A table whose last column is prose, which wraps."""
+    table = _table()
+    for place, header in enumerate(headers):
+        table.add_column(header, no_wrap=place < len(headers) - 1, overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    console().print(table)
+
+
+def _table() -> Table:
+    return Table(box=RULE_UNDER_HEADER, show_edge=False, pad_edge=False, padding=(0, GAP - 1, 0, 0))
+
+
+def _fold(name: str, width: int) -> str:
+    """Breaks a name after underscores, into lines as wide as its longest word or its cells."""
+    words = name.replace("_", "_\n").split("\n")
+    width = max(width, *map(cell_len, words))
+    lines = [""]
+    for word in words:
+        if cell_len(lines[-1] + word) > width:
+            lines.append("")
+        lines[-1] += word
+    return "\n".join(lines)
