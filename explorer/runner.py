@@ -10,9 +10,9 @@ from typing import Any
 
 import pyarrow as pa
 import torch
-from archmodels.registry import models_hash
 
 from archmodels.knobs import AUTO_CODE, Designs
+from archmodels.registry import models_hash
 from explorer.engine import Engine
 from explorer.errors import refusal
 from explorer.real_chips import real_chip_rows
@@ -101,6 +101,7 @@ class _Producer:
 
     def __init__(self, sweep: Sweep, engine: Engine) -> None:
         self._sweep, self._engine = sweep, engine
+        self._designs_per_chunk = engine.designs_per_chunk(sweep.spaces[0].subject)
         self._searches = [start_search(sweep, number, engine.device) for number in range(len(sweep.spaces))]
 
     def evaluate(self, ids: range) -> Iterator[pa.Table]:
@@ -132,8 +133,7 @@ class _Producer:
         for space, search, first, share in zip(sweep.spaces, self._searches, firsts, sweep.shares, strict=True):
             start, stop = max(ids.start, first), min(ids.stop, first + share)
             while start < stop:
-                most = min(stop - start, self._engine.designs_per_chunk(space.subject))
-                positions = search.propose(start - first, most)
+                positions = search.propose(start - first, min(stop - start, self._designs_per_chunk))
                 rows = rows_of(space, space.designs(positions), start, positions.shape[1])
                 search.observe(rows)
                 start += len(rows)

@@ -1,6 +1,6 @@
 """Optuna's NSGA-II steers, and each of its trials is widened into many designs that are evaluated together.
 
-A trial takes as long as hundreds of evaluations. So a generation asks for a few trials, evaluates a batch of new
+A trial takes as long as dozens of evaluations. So a generation asks for a few trials, evaluates a batch of new
 designs around them and around the best designs so far, and gives the study the best design found near each trial.
 """
 
@@ -29,7 +29,7 @@ GENERATIONS = 40
 FEWEST_DESIGNS_PER_GENERATION = 64  # below this, the fixed cost of a call to the models is nearly all of the time
 MOST_DESIGNS_PER_GENERATION = 32_768
 SHARE_AROUND_TRIALS = 0.3  # the rest goes around the best designs so far
-REACHES = (0.7, 1.5, 3.0)  # ever wider neighbourhoods, for when the close ones are spent
+REACHES = (0.0, 0.7, 1.5, 3.0)  # ever wider neighbourhoods, for when the close ones are spent
 
 
 class Scored(NamedTuple):

@@ -3,10 +3,10 @@ import shutil
 
 import pandas as pd
 import pytest
-from archmodels.registry import KNOBS
 
 import explorer
 from archmodels import evaluation
+from archmodels.registry import KNOBS
 from explorer import InputError, picture, runner
 from explorer.diagnosis import why_empty
 from explorer.record import Record
@@ -104,7 +104,7 @@ def test_the_front_of_each_group_is_its_staircase(finished):
 
 
 def test_a_front_takes_other_objectives_and_a_condition(finished):
-    front = finished.pareto(["max sram_bytes"], where="superlanes < 12 -- small ones")
+    front = finished.pareto(["max area_mm2"], where="superlanes < 12 -- small ones")
     assert front.superlanes.tolist() == [11]
     assert finished.pareto(where="false").empty
     with pytest.raises(InputError, match="Did you mean 'superlanes'"):
@@ -177,6 +177,13 @@ def test_an_interrupted_run_resumes_to_the_same_rows(tmp_path, drawn, monkeypatc
     assert (reports[0], reports[-1]) == (kept, whole.manifest["designs"])
     pd.testing.assert_frame_equal(resumed.designs(), whole.designs())
     pd.testing.assert_frame_equal(resumed.pareto(), whole.pareto())
+
+
+def test_a_search_that_no_longer_matches_its_stored_rows_is_not_resumed(tmp_path, drawn, monkeypatch):
+    (run_text(STEERED, tmp_path).path / "designs" / "part-000003.parquet").unlink()
+    monkeypatch.setattr("explorer.search.optuna.SHARE_AROUND_TRIALS", 0.9)
+    with pytest.raises(InputError, match="another version of the search"):
+        run_text(STEERED, tmp_path)
 
 
 def test_a_damaged_part_is_named_and_rebuilt_once_deleted(finished, tmp_path, drawn):

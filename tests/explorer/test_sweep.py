@@ -2,6 +2,7 @@ import pytest
 import torch
 
 import explorer
+from archmodels.metrics import METRICS
 from explorer import InputError
 from explorer.sweep import read_sweep
 
@@ -152,3 +153,25 @@ def test_what_a_small_space_cannot_spend_goes_to_the_others(sweep_with):
 def test_ranking_by_one_chips_area_is_cautioned_when_chips_varies(sweep_with, chips, cautioned):
     sweep = read_sweep(sweep_with("cost_usd", "area_mm2", AXIS, f"chips = {chips}"))
     assert any("silicon_mm2" in caution for caution in sweep.cautions) == cautioned
+
+
+@pytest.mark.parametrize(
+    ("preset", "workload", "phase"),
+    [("groq-tsp", "llama-3-8b", "prefill"), ("tpu-v4", "llama-3-8b", "decode"), ("tpu-v4", "attention", "decode")],
+)
+def test_the_objectives_refused_as_null_are_those_the_models_leave_null(sweep_with, preset, workload, phase):
+    row = explorer.evaluate(preset, workload, phase=phase).iloc[0]
+    refused = set()
+    numbers = [name for name, metric in METRICS.items() if metric.kind in ("int", "float")]
+    for name in numbers:
+        goal = ('"min latency_s", "min cost_usd"', f'"min {name}"')
+        try:
+            read_sweep(sweep_with(*goal, "tpu-v4", preset, "llama-3-8b", workload, "decode", phase, AXIS, ""))
+        except InputError:
+            refused.add(name)
+    assert refused == set(row[numbers].index[row[numbers].isna()])
+
+
+def test_a_constraint_that_shuts_out_one_family_is_cautioned(sweep_with):
+    sweep = read_sweep(sweep_with("chip_peak_power_w", "hbm_bytes", AXIS, "[[space]]\npreset = 'groq-tsp'"))
+    assert ["groq-tsp has no HBM" in caution for caution in sweep.cautions] == [True]
