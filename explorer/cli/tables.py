@@ -46,24 +46,28 @@ def print_rows(rows: Sequence[Mapping[str, object]], columns: Sequence[str], *, 
     cell_widths = {name: max(map(cell_len, cells[name]), default=0) for name in columns}
     screen = console().width
 
-    def width(names: Iterable[str]) -> int:
-        return sum(max(cell_widths[name], *map(cell_len, headers[name].split("\n"))) + GAP for name in names) - GAP
+    def width(headers: Mapping[str, str]) -> int:
+        return sum(max(cell_widths[name], *map(cell_len, headers[name].split("\n"))) + GAP for name in headers) - GAP
 
-    headers = {name: name for name in columns}
-    for name in reversed(columns[unfolded:]):
-        if width(columns) > screen:
-            headers[name] = _fold(name, cell_widths[name])
-    blocks = [list(columns[:2])]
+    def fitted(names: Sequence[str]) -> dict[str, str]:
+        headers = {name: name for name in names}
+        for name in reversed(names):
+            if width(headers) > screen and name not in columns[:unfolded]:
+                headers[name] = _fold(name, cell_widths[name])
+        return headers
+
+    blocks = [fitted(columns[:2])]
     for name in columns[2:]:
-        if width([*blocks[-1], name]) > screen:
-            blocks.append([columns[0]])
-        blocks[-1].append(name)
+        if width(wider := fitted([*blocks[-1], name])) <= screen:
+            blocks[-1] = wider
+        else:
+            blocks.append(fitted([columns[0], name]))
 
     for place, block in enumerate(blocks):
         table = _table()
         for name in block:
             is_text = any(isinstance(row[name], str) for row in rows)
-            table.add_column(headers[name], justify="left" if is_text else "right", no_wrap=True)
+            table.add_column(block[name], justify="left" if is_text else "right", no_wrap=True)
         for row in zip(*(cells[name] for name in block), strict=True):
             table.add_row(*row)
         if place:

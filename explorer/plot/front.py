@@ -2,6 +2,7 @@
 
 import io
 import textwrap
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -33,7 +34,7 @@ def draw_front(
 ) -> None:
     """Writes the picture to `out`, in the format of its suffix.
 
-    Each frame holds x, y, `family` and `preset`; `front` also the `group_by` columns, and `cloud` `meets_constraints`.
+    Each frame holds x, y, `family` and `preset`; `cloud` also `meets_constraints`, the others the `group_by` columns.
     """
     file_format = out.suffix.lower().removeprefix(".")
     if file_format not in FORMATS:
@@ -67,8 +68,8 @@ def front_figure(
     across, up = Scale.fit(x, frames), Scale.fit(y, frames)
     split_by = [name for name in group_by if name != "family"]
     designs = _points(cloud, across, up, lambda rows: rows["meets_constraints"].fillna(False).astype(bool))
-    best = _points(front, across, up, lambda rows: [_group_name(split_by, row) for row in rows[split_by].values])
-    chips = _points(real_chips, across, up, lambda rows: rows["preset"].astype(str))
+    best = _points(front, across, up, lambda rows: _group_names(rows, split_by))
+    chips = _points(real_chips, across, up, lambda rows: _chip_names(rows, split_by))
     looks = family_looks({*designs["family"], *best["family"], *chips["family"]})
 
     figure = Figure(figsize=(9, 6), dpi=150, layout="constrained")
@@ -116,6 +117,15 @@ def _points(frame: pd.DataFrame, across: Scale, up: Scale, tag: Callable[[pd.Dat
     return points[points["x"].abs().lt(np.inf) & points["y"].abs().lt(np.inf)]
 
 
-def _group_name(columns: Sequence[str], values: Sequence[object]) -> str:
-    shown = [f"{value:.10g}" if isinstance(value, float) else value for value in values]
-    return ", ".join(f"{name} = {value}" for name, value in zip(columns, shown, strict=True))
+def _group_names(rows: pd.DataFrame, columns: list[str]) -> list[str]:
+    def pair(name: str, value: object) -> str:
+        return f"{name} = {value:.10g}" if isinstance(value, float) else f"{name} = {value}"
+
+    return [", ".join(map(pair, columns, values)) for values in rows[columns].to_numpy(object)]
+
+
+def _chip_names(rows: pd.DataFrame, split_by: list[str]) -> list[str]:
+    """A chip that is marked in several groups says which one each mark belongs to."""
+    marks = list(zip(rows["preset"].astype(str), _group_names(rows, split_by), strict=True))
+    groups_of = Counter(preset for preset, _ in set(marks))
+    return [f"{preset}\n{group}" if groups_of[preset] > 1 else preset for preset, group in marks]

@@ -4,7 +4,7 @@ import itertools
 import math
 import re
 import textwrap
-from typing import Final, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import matplotlib
 import numpy as np
@@ -12,12 +12,13 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
 from matplotlib.lines import Line2D
+from matplotlib.typing import LineStyleType
 
 from archmodels.metrics import METRICS
 
 COLOURS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")  # Okabe and Ito's
 MARKERS = ("o", "s", "^", "D", "v", "P", "X")
-DASHES: Final = ("-", "--", ":", "-.")
+DASHES: tuple[LineStyleType, ...] = ("-", "--", ":", "-.")
 FAMILY_ORDER = ("tsp", "tpu", "davinci")  # so that a family looks the same in every picture
 REJECTED_COLOUR = "0.82"
 NEUTRAL_COLOUR = "0.35"
@@ -43,7 +44,7 @@ def draw_cloud(axes: Axes, designs: pd.DataFrame, looks: dict[str, Look], *, gre
     kept = designs[designs["tag"].astype(bool)]
     rejected = designs.drop(kept.index)
     crowding = max(len(designs), 1) ** 0.5
-    size_pt2, alpha = np.clip(500 / crowding, 3, 16), np.clip(16 / crowding, 0.08, 0.4)
+    size_pt2, alpha = np.clip(500 / crowding, 3, 16), np.clip(16 / crowding, 0.12, 0.4)
     key = []
     if not kept.empty:
         kept = kept.sample(frac=1, random_state=0)  # or the last family would bury the others
@@ -51,7 +52,9 @@ def draw_cloud(axes: Axes, designs: pd.DataFrame, looks: dict[str, Look], *, gre
         axes.scatter(kept["x"], kept["y"], s=size_pt2, c=colours, alpha=alpha, lw=0, zorder=2, rasterized=True)
         key.append(legend_key("other design", ".", "0.55"))
     if not rejected.empty:
-        axes.scatter(rejected["x"], rejected["y"], s=size_pt2, c=REJECTED_COLOUR, lw=0, zorder=1, rasterized=True)
+        axes.scatter(
+            rejected["x"], rejected["y"], s=size_pt2, c=REJECTED_COLOUR, alpha=0.4, lw=0, zorder=1, rasterized=True
+        )
         key.append(legend_key("breaks a constraint", ".", REJECTED_COLOUR))
     return key
 

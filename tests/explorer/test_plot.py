@@ -113,6 +113,12 @@ def test_names_of_crowded_chips_stay_apart_and_inside(latency_s):
     assert all(axes.bbox.count_contains(box.corners()) == 4 for box in boxes.values())
 
 
+def test_a_chip_marked_in_two_groups_names_them():
+    chips = FRONT.assign(preset=["tpu-v4", "tpu-v4", "tpu-v3"], batch=[1, 8, 1])
+    axes = axes_of(front=chips, real_chips=chips, group_by=["batch"])
+    assert {text.get_text() for text in axes.texts} >= {"tpu-v4\nbatch = 1", "tpu-v4\nbatch = 8", "tpu-v3"}
+
+
 def test_users_text_is_never_read_as_tex_or_xml(tmp_path):
     title, note, chip = r"$\nonsense{ per $", "from $5 to $9 <b>", "_my$chip$"
     texts = svg_texts(tmp_path, title=title, note=note, real_chips=FRONT.head(1).assign(preset=chip))
