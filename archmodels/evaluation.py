@@ -14,6 +14,7 @@ from archmodels.physical.silicon import price
 from archmodels.presets import Preset
 from archmodels.systems.memory import fit_in_memory
 from archmodels.systems.spec_sheet import spec_sheet
+from archmodels.systems.split import split
 from archmodels.systems.timeline import System, cost_operators
 from archmodels.systems.totals import totals
 from archmodels.workloads.operators import Workload, operands, useful_macs
@@ -40,7 +41,7 @@ def evaluate(preset: Preset, workload: Workload, designs: Designs, *, compiled: 
 
 def describe(preset: Preset, designs: Designs) -> dict[str, Tensor]:
     """The spec sheet, and whether the chip can be built. `chips = auto` counts as 1."""
-    designs = _with_coefficients(preset, designs)
+    designs = with_coefficients(preset, designs)
     chips = torch.where(designs["chips"] == AUTO_CODE, 1.0, designs["chips"])
     silicon, fabric = price(preset.family.components(designs), preset.technology), preset.family.fabric(designs, chips)
     nulls = {metric.name: chips.new_full((1,), math.nan) for metric in SPEC_SHEET}
@@ -65,10 +66,19 @@ def summarize(workload: Workload, designs: Designs) -> dict[str, Any]:
         "name": workload.name,
         "parameters": int(work.parameters),
         "active_parameters": int(work.active_parameters),
-        "macs": sum(operator["macs"] for operator in operators),  # type: ignore[misc]
+        "macs": sum(operator["macs"] for operator in operators),
         "kv_bytes_per_token": None if work.kv_bytes_per_token is None else int(work.kv_bytes_per_token),
         "operators": operators,
     }
+
+
+def chip_operators(preset: Preset, workload: Workload, designs: Designs) -> list[tuple[tuple[str, ...], Any]]:
+    """For each kind, the names and [O, 1 or D] shapes of what one chip runs. The designs share one graph."""
+    family, designs = preset.family, with_coefficients(preset, _with_followers(workload, designs))
+    work = workload.build(designs)
+    tables = tabulate(fuse(work.operators), like=designs["chips"])
+    chips = fit_in_memory(family, designs, work, tables).chips
+    return [(table.names, split(table.shape, chips).shape) for table in tables]
 
 
 def designs_per_chunk(workload: Workload, device: torch.device | str) -> int:
@@ -80,7 +90,7 @@ def designs_per_chunk(workload: Workload, device: torch.device | str) -> int:
 
 
 def _evaluate_one_graph(preset: Preset, workload: Workload, designs: Designs, compiled: bool) -> dict[str, Tensor]:
-    family, designs = preset.family, _with_coefficients(preset, designs)
+    family, designs = preset.family, with_coefficients(preset, designs)
     work = workload.build(designs)
     tables = tabulate(fuse(work.operators), like=designs["chips"])
     silicon = price(family.components(designs), preset.technology)
@@ -110,7 +120,7 @@ def _with_followers(workload: Workload, designs: Designs) -> Designs:
     return {knob.name: designs[knob.follows] for knob in workload.declared if knob.follows} | dict(designs)
 
 
-def _with_coefficients(preset: Preset, designs: Designs) -> Designs:
+def with_coefficients(preset: Preset, designs: Designs) -> Designs:
     """Coefficients are tensors like any knob, so a compiled kernel never holds a stale one."""
     values = designs["chips"].new_tensor(list(preset.coefficients.values())).split(1)
     return dict(zip(preset.coefficients, values, strict=True)) | dict(designs)

@@ -76,6 +76,7 @@ SPEC_SHEET = (
     Metric("peak_power_w", "W", "The system's highest draw.", better="min"),
     Metric("module_cost_usd", "USD", "Bill of materials of the chip modules: dies, HBM, package, board.", better="min"),
     Metric("cost_usd", "USD", "The system's bill of materials: modules and their cables.", better="min"),
+    Metric("design_cost_usd", "USD", "One-off cost of a design in this process; not in cost_usd.", better="min"),
 )
 
 EVERY_WORKLOAD = (

@@ -12,7 +12,14 @@ CHANNEL_BYTES = 8
 
 CHIP_KNOBS = (
     Knob("clock_ghz", "GHz", "Core clock. A faster one needs a higher voltage.", 0.05, 5),
-    Knob("process_nm", "nm", "Process node. A finer one is denser, thriftier and dearer.", min(NODES), max(NODES), 1),
+    Knob(
+        "process_nm",
+        "nm",
+        "Process node. A finer one is denser and thriftier, and dearer to design for.",
+        min(NODES),
+        max(NODES),
+        1,
+    ),
     Knob("link_gbps", "Gb/s", "One link between chips, in one direction.", 1, 3200),
 )
 

@@ -56,8 +56,8 @@ def gemm_bytes(op: Gemm[Tensor]) -> GemmBytes:
 
 
 def pack_groups(op: Gemm[Tensor], depth: Tensor, width: Tensor) -> Gemm[Tensor]:
-    """Small groups, such as a depthwise convolution's, share one block of weights along its diagonal."""
+    """A convolution's small groups, as in a depthwise one, share one block of weights along its diagonal."""
     most = torch.minimum(floor_div(depth, op.k), floor_div(width, op.n)).clamp(min=1)
-    packed = torch.minimum(most, op.groups)
+    packed = torch.where(op.window_share < 1, torch.minimum(most, op.groups), 1.0)
     groups = ceil_div(op.groups, packed)
     return op._replace(groups=groups, n=op.n * packed, k=op.k * packed, weight_share=op.weight_share / packed)

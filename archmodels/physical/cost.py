@@ -20,6 +20,7 @@ class Bill(NamedTuple):
     parts_usd: dict[str, Tensor]
     module_usd: Tensor
     die_yield: Tensor
+    design_usd: Tensor  # paid once, so on no bill of materials
 
 
 def bill_of_materials(parts: Components, plan: Floorplan, peak_w: Tensor, process: Process, tech: Technology) -> Bill:
@@ -37,4 +38,4 @@ def bill_of_materials(parts: Components, plan: Floorplan, peak_w: Tensor, proces
     if hbm := parts.hbm:
         usd_per_gib = pick([generation.usd_per_gib for generation in tech.hbm_generations.values()], hbm.generation)
         parts_usd["hbm"] = hbm.capacity_bytes / GIB * usd_per_gib + hbm.stacks * tech.interposer_usd_per_stack
-    return Bill(parts_usd, total(list(parts_usd.values())), die_yield)
+    return Bill(parts_usd, total(list(parts_usd.values())), die_yield, process.design_usd)

@@ -21,21 +21,22 @@ class Process(NamedTuple):
     speed: Tensor
     wafer_usd: Tensor
     defects_per_cm2: Tensor
+    design_usd: Tensor
     voltage: Tensor  # over the nominal one
     top_clock_ghz: Tensor
 
 
 def process_of(parts: Components, tech: Technology) -> Process:
     by_nm = parts.process_nm.new_tensor(_figures_by_nm(tuple(sorted(tech.nodes.items()))))
-    logic_area, sram_area, energy, speed, wafer_usd, defects = by_nm[:, parts.process_nm.long()]
-    nominal_ghz = parts.nominal_clock_ghz * speed
+    node = dict(zip(Node._fields, by_nm[:, parts.process_nm.long()], strict=True))
+    nominal_ghz = parts.nominal_clock_ghz * node["speed"]
 
     slowest, fastest, volts = _volts_by_speed(tech.threshold_v, tech.lowest_v, tech.nominal_v, tech.highest_v)
     position = ((parts.clock_ghz / nominal_ghz - slowest) / (fastest - slowest)).clamp(0, 1) * VOLTAGE_STEPS
     below = position.floor().clamp(max=VOLTAGE_STEPS - 1)
     table = position.new_tensor(volts)
     voltage = torch.lerp(table[below.long()], table[below.long() + 1], position - below)
-    return Process(logic_area, sram_area, energy, speed, wafer_usd, defects, voltage, nominal_ghz * fastest)
+    return Process(**node, voltage=voltage, top_clock_ghz=nominal_ghz * fastest)
 
 
 @cache

@@ -25,6 +25,7 @@ def spec_sheet(silicon: Silicon, chips: Tensor, fabric: Fabric, tech: Technology
         "peak_power_w": chips * silicon.power.peak_w,
         "module_cost_usd": module_cost_usd,
         "cost_usd": module_cost_usd + fabric.cables * tech.cable_usd,
+        "design_cost_usd": silicon.bill.design_usd,
     }
     if parts.hbm:
         figures |= {"hbm_bytes": chips * parts.hbm.capacity_bytes, "hbm_bytes_per_s": chips * parts.hbm.bytes_per_s}

@@ -21,6 +21,7 @@ class Costed(NamedTuple):
     """One table's operators over the whole run, repeats and decode steps included: [O, 1 or D]."""
 
     table: Table
+    shape: Any  # one chip's share
     tile: Any
     chip_s: Tensor  # what each adds to the critical path on its chips
     link_s: Tensor  # and between them
@@ -65,6 +66,7 @@ def _cost_table(system: System, chip: Any, work: Work, table: Table, compiled: b
     seconds = cost.cycles * seconds_per_cycle
     return Costed(
         table=table,
+        shape=share.shape,
         tile=tile,
         chip_s=seconds,
         link_s=link_s,

@@ -61,7 +61,7 @@ def _bottleneck(rows: list[Costed], overhead_s: dict[str, Tensor]) -> Tensor:
     codes = list(BOTTLENECKS)
     longest_s = overhead_s["host"]
     code = torch.full_like(longest_s, codes.index("host"))
-    for unit, seconds in parts.items():
-        unit_s = total(seconds)
+    for unit, shares in parts.items():
+        unit_s = total(shares)
         code, longest_s = torch.where(unit_s > longest_s, codes.index(unit), code), torch.maximum(unit_s, longest_s)
     return code

@@ -48,7 +48,7 @@ def decoder_workload(name: str, summary: str, model: Decoder) -> Workload:
 def _build(model: Decoder, designs: Designs) -> Work:
     layers, phase = Layers(designs), phase_of(designs, PHASE)
     batch, prompt = designs["batch"], designs["input_tokens"]
-    steps = {"prefill": 0.0, "decode": 1.0, "serve": designs["output_tokens"]}[phase]
+    steps = designs["output_tokens"] if phase == "serve" else float(phase == "decode")
     operators = []
     if phase != "decode":
         operators += _forward(model, layers, "pass", batch, queries=prompt, keys=prompt)

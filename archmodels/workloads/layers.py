@@ -82,6 +82,7 @@ class Layers:
             cached=float(cached),
             input_bytes=self.activation_bytes,
             kv_bytes=self.kv_bytes if cached else self.activation_bytes,
+            backward=0.0,
         )
 
     def vector(self, recipe: VectorRecipe, rows: Size, columns: Size) -> Vector[Size]:

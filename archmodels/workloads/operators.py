@@ -7,9 +7,7 @@ same record with [O, 1 or D] fields.
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Generic, Literal, NamedTuple, TypeAlias, TypeVar
-
-from torch import Tensor
+from typing import Any, Generic, Literal, NamedTuple, TypeAlias, TypeVar
 
 from archmodels.knobs import Designs, Knob, Value
 from archmodels.tensors import Size
@@ -49,6 +47,7 @@ class Attention(NamedTuple, Generic[S]):
     cached: S  # 1 where K and V live in the KV cache, and the new tokens' are appended to it
     input_bytes: S
     kv_bytes: S
+    backward: S  # 1 for the gradients of Q, K and V, which recompute the scores and take twice the useful MACs
 
 
 class Vector(NamedTuple, Generic[S]):
@@ -123,13 +122,13 @@ class Workload:
         return declared | dict(self.defaults)
 
 
-def useful_macs(shape: Shape) -> Size:
+def useful_macs(shape: Any) -> Any:
     """Of matrix products only; a causal mask leaves a triangle."""
     if isinstance(shape, Gemm):
         return shape.groups * shape.m * shape.n * shape.k * shape.weight_share
     if isinstance(shape, Attention):
         scores = shape.queries * (shape.keys - shape.causal * (shape.queries - 1) / 2)
-        return shape.groups * shape.heads_per_group * scores * (shape.key_dim + shape.value_dim)
+        return shape.groups * shape.heads_per_group * scores * (shape.key_dim + shape.value_dim) * (1 + shape.backward)
     return 0.0
 
 

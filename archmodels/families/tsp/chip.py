@@ -84,12 +84,13 @@ def _fp16_engines(planes: Tensor) -> Tensor:
 
 
 def _mem_bytes_per_cycle(designs: Designs) -> tuple[Tensor, Tensor, Tensor]:
-    """The peak of reads plus writes; what instruction fetch leaves of it; and what the streams carry one way of that."""
+    """The slices' peak; then, after instruction fetch and within the streams, reads plus writes, and either alone."""
     lanes = designs["superlanes"] * LANES_PER_SUPERLANE
     one_way = 2 * designs["mem_slices"] * lanes
     peak = one_way * designs["mem_banks"].clamp(max=2)
     left = 1 - (_queues(designs) * INSTRUCTION_BYTES / peak).clamp(max=MOST_FETCH_SHARE)
-    return peak, peak * left, torch.minimum(one_way * left, 2 * designs["streams"] * lanes)
+    streamed = 2 * designs["streams"] * lanes
+    return peak, torch.minimum(peak * left, streamed), torch.minimum(one_way * left, streamed)
 
 
 def resources(designs: Designs, arithmetic: Arithmetic, is_model: bool) -> Tsp:
@@ -117,9 +118,9 @@ def components(designs: Designs) -> Components:
     lanes, planes = designs["superlanes"] * LANES_PER_SUPERLANE, designs["mxm_planes"]
     plane_cells, alus = lanes * designs["mxm_size"], lanes * designs["vxm_alus_per_lane"]
     fp16_macs = _fp16_engines(planes) * plane_cells / 2
-    peak_bytes, _, feed_bytes = _mem_bytes_per_cycle(designs)
+    peak_bytes, moved_bytes, _ = _mem_bytes_per_cycle(designs)
     # A plane is either installing weights or multiplying, so the streams and the planes never peak together.
-    operand_bytes = torch.minimum(feed_bytes, 5 * planes * lanes)
+    operand_bytes = torch.minimum(moved_bytes, 5 * planes * lanes)
     multiplying = {"vector_op": alus, "mem": operand_bytes, "across_die": operand_bytes}
     return Components(
         dies=torch.ones_like(designs["nominal_clock_ghz"]),
@@ -142,6 +143,6 @@ def components(designs: Designs) -> Components:
         peak_loads=(
             multiplying | {"float_mac": fp16_macs},
             multiplying | {"int8_mac": planes * plane_cells},
-            {"vector_op": alus, "mem": feed_bytes, "across_die": feed_bytes},
+            {"vector_op": alus, "mem": moved_bytes, "across_die": moved_bytes},
         ),
     )

@@ -1,4 +1,4 @@
-"""The TSP's kernels. The schedule is static: no launch and no miss, only pipeline fill, and units chained by streams."""
+"""The TSP's kernels. The schedule is static: no launch and no miss, only pipeline fill and chained units."""
 
 from typing import NamedTuple
 
@@ -56,7 +56,7 @@ def _chained(
     moved = read_bytes + written_bytes
     mem = torch.maximum(read_bytes.maximum(written_bytes) / chip.feed_bytes_per_cycle, moved / chip.mem_bytes_per_cycle)
     vxm, sxm = vector_ops / chip.vector_alus, switched_bytes / chip.sxm_bytes_per_cycle
-    cycles = trips * chip.fill_cycles + largest(mem, vxm, sxm).clamp(min=install + multiply)  # type: ignore[arg-type]
+    cycles = trips * chip.fill_cycles + largest(mem, vxm, sxm).clamp(min=install + multiply)
 
     def account() -> Usage:
         busy = {"mem": mem, "vxm": vxm, "sxm": sxm}

@@ -1,0 +1,69 @@
+"""Seeded random designs, and outside reference data."""
+
+import csv
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from archmodels.presets import PRESETS
+
+CHIPS = ("groq-tsp", "tpu-v4", "ascend-910b")
+REFERENCE = Path(__file__).parents[3] / "shared" / "reference"
+HELD_FIXED = {"chips", "host_overhead_s", "hbm_generation", "hbm_pin_gbps", "hbm_stack_gib", "process_nm", "clock_ghz"}
+
+
+def reference_rows(name):
+    if not (REFERENCE / name).exists():
+        pytest.skip(f"the outside reference file {name} is not beside this checkout")
+    with (REFERENCE / name).open(encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def random_chips(preset, count, seed=0):
+    """Each structural knob from a fifth of the preset's value to twice it, so that many can be built."""
+    rng, knobs = np.random.default_rng(seed), {}
+    for knob in PRESETS[preset].family.knobs:
+        if knob.name not in HELD_FIXED:
+            values = max(PRESETS[preset].values[knob.name], 1) * np.exp(rng.uniform(np.log(0.2), np.log(2), count))
+            if knob.step:
+                values = np.round(values / knob.step).astype(int) * knob.step
+            knobs[knob.name] = values.clip(knob.low, knob.high)
+    return knobs
+
+
+def random_operators(workload, count, seed=1):
+    rng = np.random.default_rng(seed)
+
+    def sizes(high):
+        return np.exp(rng.uniform(0, np.log(high), count)).round().astype(int)
+
+    kv_heads, conv_groups = sizes(8), sizes(32)
+    rows = {"m": sizes(8192), "n": sizes(8192)}
+    knobs = {
+        "gemm": rows | {"k": sizes(8192), "batch": sizes(3)},
+        "conv": {
+            "image_size": sizes(112),
+            "in_channels": conv_groups * sizes(64),
+            "out_channels": conv_groups * sizes(64),
+            "conv_groups": conv_groups,
+            "kernel_size": sizes(7),
+            "stride": sizes(3),
+            "batch": sizes(8),
+        },
+        "attention": {
+            "phase": rng.choice(["prefill", "decode"], count),
+            "input_tokens": sizes(8192),
+            "heads": kv_heads * sizes(8),
+            "kv_heads": kv_heads,
+            "head_dim": 8 * sizes(32),
+            "batch": sizes(8),
+        },
+        "softmax": rows,
+        "gelu": rows,
+        "embedding": {"batch": sizes(4096), "embedding_dim": sizes(256), "table_rows": sizes(100_000)},
+        "resnet-50": {"batch": sizes(16)},
+        "llama-3-8b": {"batch": sizes(8), "input_tokens": sizes(2048), "output_tokens": sizes(256)},
+        "dlrm": {"batch": sizes(8192), "max_table_rows": sizes(1_000_000)},
+    }[workload]
+    return knobs | {"dtype": rng.choice(["int8", "fp8", "fp16", "fp32"], count)}

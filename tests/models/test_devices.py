@@ -1,0 +1,63 @@
+"""A result depends on its design alone: not on compilation or the device."""
+
+import dataclasses
+
+import pandas as pd
+import pytest
+import torch
+
+import explorer
+from archmodels.kernels import tiling
+from archmodels.presets import PRESETS
+from tests.models.support import CHIPS, random_chips, random_operators
+
+COUNT = 4000
+
+
+def llama(preset, **options):
+    knobs = random_chips(preset, COUNT) | random_operators("llama-3-8b", COUNT)
+    return explorer.evaluate(preset, "llama-3-8b", **knobs, **options)
+
+
+@pytest.fixture
+def compiled_kernels(monkeypatch):
+    """The kernels that really ran compiled, so that a fall back to eager cannot pass for agreement."""
+    ran, compile_chooser = [], tiling._compiled_chooser
+
+    def recording(kernel, structure):
+        def chooser(*arguments):
+            try:
+                chosen = compile_chooser(kernel, structure)(*arguments)
+            except tiling.CompileUnavailable as cause:
+                pytest.skip(f"this machine cannot compile: {cause}")
+            ran.append(kernel)
+            return chosen
+
+        return chooser
+
+    monkeypatch.setattr(tiling, "_compiled_chooser", recording)
+    return ran
+
+
+@pytest.mark.parametrize("preset", CHIPS)
+def test_compiled_equals_eager(preset, compiled_kernels):
+    compiled = llama(preset, device="cpu", compile="on")
+    assert len(set(compiled_kernels)) == 2
+    pd.testing.assert_frame_equal(compiled, llama(preset, device="cpu", compile="off"), rtol=1e-9)
+
+
+def test_a_changed_coefficient_takes_effect_with_a_warm_compile_cache(monkeypatch, compiled_kernels):
+    before, tpu = llama("tpu-v4", device="cpu", compile="on"), PRESETS["tpu-v4"]
+    slower = dataclasses.replace(tpu, coefficients=tpu.coefficients | {"memory_latency_s": 2e-6, "hbm_efficiency": 0.5})
+    monkeypatch.setitem(PRESETS, "tpu-v4", slower)
+    after = llama("tpu-v4", device="cpu", compile="on")
+    assert (after.latency_s / before.latency_s).median() > 1.1
+    pd.testing.assert_frame_equal(after, llama("tpu-v4", device="cpu", compile="off"), rtol=1e-9)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.parametrize("compile", ["off", "on"])
+@pytest.mark.parametrize("preset", CHIPS)
+def test_cuda_equals_the_cpu(preset, compile):
+    on_gpu, on_cpu = llama(preset, device="cuda", compile=compile), llama(preset, device="cpu", compile="off")
+    pd.testing.assert_frame_equal(on_gpu, on_cpu, rtol=1e-4)
