@@ -3,6 +3,7 @@
 from archmodels.workloads.bert import bert_workload
 from archmodels.workloads.decoder import Decoder, decoder_workload
 from archmodels.workloads.dlrm import DLRM
+from archmodels.workloads.embedding import EMBEDDING
 from archmodels.workloads.one_operator import ONE_OPERATOR
 from archmodels.workloads.resnet import RESNET_50
 
@@ -28,6 +29,7 @@ WORKLOADS = {
     workload.name: workload
     for workload in (
         *ONE_OPERATOR,
+        EMBEDDING,
         RESNET_50,
         bert_workload("bert-base", "BERT with 12 layers of width 768.", depth=12, width=768),
         bert_workload("bert-large", "BERT with 24 layers of width 1,024.", depth=24, width=1024),

@@ -7,8 +7,8 @@ import torch
 from archmodels.dtypes import DTYPE, KV_DTYPE, WEIGHT_DTYPE
 from archmodels.knobs import Designs, Knob
 from archmodels.tensors import Size, ceil_div
-from archmodels.workloads.knobs import BATCH, EMBEDDING_DIM, INPUT_TOKENS, phase_knob, phase_of
-from archmodels.workloads.layers import GELU, LAYER_NORM, SOFTMAX, Layers, VectorRecipe, expected_distinct
+from archmodels.workloads.knobs import BATCH, INPUT_TOKENS, phase_knob, phase_of
+from archmodels.workloads.layers import GELU, LAYER_NORM, SOFTMAX, Layers, VectorRecipe
 from archmodels.workloads.operators import Operator, Shape, Work, Workload
 
 M = Knob("m", "rows", "Rows of the input and of the result.", 1, 2**30, 1, default=4096)
@@ -26,10 +26,6 @@ HEADS = Knob("heads", "", "Query heads.", 1, 1024, 1, default=32)
 KV_HEADS = Knob("kv_heads", "", "Key and value heads, at most one for each query head.", 1, 1024, 1, default=8)
 HEAD_DIM = Knob("head_dim", "elements", "Width of one head.", 1, 1024, 1, default=128)
 ATTENTION_PHASE = phase_knob("prefill", "decode")
-
-TABLE_ROWS = Knob("table_rows", "rows", "Rows of the embedding table.", 1, 2**36, 1, default=10_000_000)
-IDS_PER_SAMPLE = Knob("ids_per_sample", "", "Rows that each sample looks up and sums.", 1, 2**16, 1, default=32)
-EMBEDDING_PHASE = phase_knob("inference", "train")
 
 
 def _alone(name: str, shape: Shape, parameters: Size = 0.0) -> Work:
@@ -68,16 +64,6 @@ def _vector(name: str, recipe: VectorRecipe, designs: Designs) -> Work:
     return _alone(name, Layers(designs).vector(recipe, designs["batch"] * designs["m"], designs["n"]))
 
 
-def _embedding(designs: Designs) -> Work:
-    batch, rows, width = designs["batch"], designs["table_rows"], designs["embedding_dim"]
-    lookups = batch * designs["ids_per_sample"]
-    shape = Layers(designs).embedding(lookups, expected_distinct(lookups, rows), batch, width)
-    operators = [Operator("embed", shape)]
-    if phase_of(designs, EMBEDDING_PHASE) == "train":
-        operators.append(Operator("embed_update", shape._replace(updates=1.0)))
-    return Work(operators, rows * width, designs["ids_per_sample"] * width, rows * width, is_model=False)
-
-
 ONE_OPERATOR = (
     Workload("gemm", "`batch` products C[m,n] = A[m,k] W[k,n].", (M, N, K, BATCH, DTYPE, WEIGHT_DTYPE), {}, _gemm),
     Workload(
@@ -101,12 +87,5 @@ ONE_OPERATOR = (
             ("layernorm", "Layer normalization", LAYER_NORM),
             ("gelu", "GELU", GELU),
         )
-    ),
-    Workload(
-        "embedding",
-        "Lookups in one table, summed for each sample; train also updates the rows.",
-        (EMBEDDING_PHASE, BATCH, TABLE_ROWS, IDS_PER_SAMPLE, EMBEDDING_DIM, DTYPE, WEIGHT_DTYPE),
-        {"batch": 2048, "embedding_dim": 128},
-        _embedding,
     ),
 )
