@@ -1,5 +1,6 @@
 """The list of commands, and how each way of ending becomes an exit status."""
 
+import io
 import sys
 from collections.abc import Sequence
 from typing import Annotated
@@ -7,10 +8,12 @@ from typing import Annotated
 import typer
 
 from explorer.cli import catalog, designs, results, sweeps
+from explorer.cli.interrupts import interruptible
 from explorer.cli.output import tell
 from explorer.errors import InputError
 
 BAD_INPUT = 2
+INTERRUPTED = 130
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -51,9 +54,14 @@ def _options(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Always ends in SystemExit. Typer itself makes Ctrl-C exit 130, and a closed pipe exit quietly."""
+    """Always ends in SystemExit. Typer itself keeps a closed pipe quiet."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # users' text may not fit the terminal's encoding
     try:
-        app(arguments, prog_name="archsweep")
+        with interruptible():
+            app(arguments, prog_name="archsweep")
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)
     except InputError as error:
         tell(f"Error: {error}", style="red")
         sys.exit(BAD_INPUT)

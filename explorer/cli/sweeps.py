@@ -10,6 +10,7 @@ import typer
 
 import explorer
 from explorer.cli.fronts import print_front
+from explorer.cli.interrupts import interruptible
 from explorer.cli.options import Json
 from explorer.cli.output import print_json, result_rows, say, tell
 from explorer.cli.progress import show_progress
@@ -42,7 +43,7 @@ def run(
         _print_plan(resolved, folder, as_json=as_json)
         return
     try:
-        with show_progress() as progress:
+        with interruptible(), show_progress() as progress:
             finished = explorer.run(sweep, out, device=device, compile=compile_mode, progress=progress)
     except KeyboardInterrupt:
         again = ["archsweep", "run", sweep, "--out", str(folder)]

@@ -81,7 +81,7 @@ def front_figure(
     axes.grid(color="0.92", linewidth=0.7)
     axes.set_axisbelow(True)
     if note:
-        lines = [textwrap.fill(line, 115, max_lines=4) for line in note.splitlines()[:8]]
+        lines = [textwrap.fill(line, 115, max_lines=4) for line in note.splitlines()[:16]]
         figure.supxlabel("\n".join(lines), x=0.01, ha="left", fontsize=9, color="0.25")
 
     # With one family, colour is free to tell its groups apart.

@@ -53,7 +53,14 @@ def draw_cloud(axes: Axes, designs: pd.DataFrame, looks: dict[str, Look], *, gre
         key.append(legend_key("other design", ".", "0.55"))
     if not rejected.empty:
         axes.scatter(
-            rejected["x"], rejected["y"], s=size_pt2, c=REJECTED_COLOUR, alpha=0.4, lw=0, zorder=1, rasterized=True
+            rejected["x"],
+            rejected["y"],
+            s=size_pt2,
+            c=REJECTED_COLOUR,
+            alpha=2.5 * alpha,
+            lw=0,
+            zorder=1,
+            rasterized=True,
         )
         key.append(legend_key("breaks a constraint", ".", REJECTED_COLOUR))
     return key

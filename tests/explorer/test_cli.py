@@ -1,6 +1,8 @@
 import csv
 import io
 import json
+import signal
+import threading
 from importlib.metadata import version
 from typing import NamedTuple
 
@@ -240,6 +242,21 @@ def test_csv_keeps_formulas_as_text_and_numbers_as_numbers(cli, folder):
     header, row = csv.reader(io.StringIO(cli("query", folder, sql, "--csv").out))
     assert header[0] == "'=a"
     assert row == ["'=1+1", "'+x", "'-x", "'@x", "-5", "", 'x,"y"']
+
+
+def test_ctrl_c_inside_a_query_is_quiet(cli, folder, monkeypatch):
+    query = explorer.Run.query
+
+    def interrupted(run, sql):
+        threading.Timer(0.5, signal.raise_signal, [signal.SIGINT]).start()
+        return query(run, sql)
+
+    monkeypatch.setattr(explorer.Run, "query", interrupted)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        assert cli("query", folder, "SELECT sum(hash(range)) FROM range(100000000000)") == (130, "", "")
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 def test_a_narrow_table_continues_below_and_cuts_nothing(cli, folder, monkeypatch):
