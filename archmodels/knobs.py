@@ -30,6 +30,7 @@ class Knob:
     default: Value | None = None  # a preset or workload overrides it
     allows_auto: bool = False
     follows: str | None = None  # when unset, it takes this other knob's value
+    fitted: bool = False  # a coefficient that `calibrate` may move within its range
 
     @property
     def kind(self) -> Kind:

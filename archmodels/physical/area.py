@@ -19,6 +19,7 @@ class Floorplan(NamedTuple):
     parts_mm2: dict[str, Tensor]  # the whole chip's, by component
     area_mm2: Tensor
     die_mm2: Tensor
+    repairable_mm2: Tensor  # of one die: the cores that a spare can stand in for
     limits: list[Limit]
 
 
@@ -36,6 +37,11 @@ def floorplan(parts: Components, process: Process, tech: Technology) -> Floorpla
         "hbm": stacks * tech.hbm_interface_mm2,
         "links": lanes * tech.serdes_lane_mm2 + die_links * tech.die_link_mm2,
     }
+    cores_mm2 = torch.zeros_like(parts.dies)
+    if spares := parts.spares:
+        core_mm2 = (spares.control_mm2 + spares.register_bytes * tech.register_mm2_per_byte) * process.logic_area
+        core_mm2 = core_mm2 + total([parts_mm2[name] for name in ("matrix", "vector", spares.sram)]) / spares.working
+        parts_mm2["spares"], cores_mm2 = spares.disabled * core_mm2, (spares.working + spares.disabled) * core_mm2
     area_mm2 = total(list(parts_mm2.values()))
     die_mm2 = area_mm2 / parts.dies
 
@@ -46,7 +52,7 @@ def floorplan(parts: Components, process: Process, tech: Technology) -> Floorpla
         Limit("die_edge", ports_mm / parts.dies + tech.host_port_edge_mm, 4 * die_mm2.sqrt()),
         Limit("interposer", package_mm2, tech.interposer_reticles * tech.reticle_mm2),
     ]
-    return Floorplan(parts_mm2, area_mm2, die_mm2, limits)
+    return Floorplan(parts_mm2, area_mm2, die_mm2, cores_mm2 / parts.dies, limits)
 
 
 def sram_mm2(sram: Sram, process: Process, tech: Technology) -> Tensor:

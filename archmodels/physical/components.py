@@ -25,6 +25,16 @@ class Hbm(NamedTuple):
     bytes_per_s: Tensor
 
 
+class Spares(NamedTuple):
+    """Cores that are built and switched off, so that a defect in one core does not ruin the die."""
+
+    working: Tensor  # which share all the matrix cells and vector ALUs
+    disabled: Tensor
+    register_bytes: float  # of one core, as are the next two
+    control_mm2: Tensor
+    sram: str
+
+
 class Components(NamedTuple):
     """[1 or D] counts for one whole chip."""
 
@@ -46,3 +56,4 @@ class Components(NamedTuple):
     link_gbps: Tensor
     die_link_bytes_per_s: Size
     peak_loads: tuple[Mapping[str, Tensor], ...]  # actions a cycle, in each way of running flat out
+    spares: Spares | None = None

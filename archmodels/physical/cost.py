@@ -14,6 +14,7 @@ from archmodels.tensors import GIB, pick, total
 USABLE_WAFER_MM = 290.0
 SCRIBE_MM = 0.2
 DEFECT_CLUSTERING = 10.0
+MOST_REPAIRS = 6  # hardly any die has more defects
 
 
 class Bill(NamedTuple):
@@ -26,8 +27,7 @@ class Bill(NamedTuple):
 def bill_of_materials(parts: Components, plan: Floorplan, peak_w: Tensor, process: Process, tech: Technology) -> Bill:
     site_mm2 = (plan.die_mm2.sqrt() + SCRIBE_MM) ** 2
     dies_per_wafer = math.pi * USABLE_WAFER_MM * (USABLE_WAFER_MM / (4 * site_mm2) - (2 * site_mm2).rsqrt())
-    defects = process.defects_per_cm2 * plan.die_mm2 / 100
-    die_yield = (1 + defects / DEFECT_CLUSTERING) ** -DEFECT_CLUSTERING
+    die_yield = _die_yield(parts, plan, process)
     # A die far past the reticle is infeasible, but its price must stay positive.
     good_dies = dies_per_wafer.clamp(min=1) * die_yield * tech.attach_yield ** (parts.dies - 1)
     parts_usd = {
@@ -39,3 +39,15 @@ def bill_of_materials(parts: Components, plan: Floorplan, peak_w: Tensor, proces
         usd_per_gib = pick([generation.usd_per_gib for generation in tech.hbm_generations.values()], hbm.generation)
         parts_usd["hbm"] = hbm.capacity_bytes / GIB * usd_per_gib + hbm.stacks * tech.interposer_usd_per_stack
     return Bill(parts_usd, total(list(parts_usd.values())), die_yield, process.design_usd)
+
+
+def _die_yield(parts: Components, plan: Floorplan, process: Process) -> Tensor:
+    """Defects follow a negative binomial law. A die works if it has none, or a spare for each core that they hit."""
+    per_mm2 = process.defects_per_cm2 / 100
+    die_yield = chance = (1 + per_mm2 * plan.die_mm2 / DEFECT_CLUSTERING) ** -DEFECT_CLUSTERING
+    if parts.spares:
+        odds = per_mm2 * plan.repairable_mm2 / (DEFECT_CLUSTERING + per_mm2 * plan.die_mm2)
+        for repairs in range(MOST_REPAIRS):
+            chance = chance * odds * ((DEFECT_CLUSTERING + repairs) / (repairs + 1))
+            die_yield = die_yield + chance * (parts.spares.disabled / parts.dies - repairs).clamp(0, 1)
+    return die_yield

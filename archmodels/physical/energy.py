@@ -29,6 +29,7 @@ def power(parts: Components, plan: Floorplan, process: Process, tech: Technology
         "int8_mac": logic_j * tech.int8_mac_pj,
         "float_mac": logic_j * (tech.bf16_mac_pj if parts.float_type == "bf16" else tech.fp16_mac_pj),
         "vector_op": logic_j * tech.vector_op_pj,
+        "register": logic_j * tech.register_pj_per_byte,
         "across_die": wire_j_per_mm * plan.die_mm2.sqrt() / 3,  # the mean distance between two points of a line
         "die_link": 8 * PICO * tech.die_link_pj_per_bit,
         "link": 8 * PICO * tech.link_pj_per_bit,

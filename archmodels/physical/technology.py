@@ -65,6 +65,7 @@ class Technology:
     bf16_mac_pj: float = 0.59
     fp16_mac_pj: float = 0.72
     vector_op_pj: float = 4.0
+    register_pj_per_byte: float = 0.7
     sram_pj_per_byte: float = 0.87
     sram_pj_per_byte_root_mib: float = 0.88
     wire_pj_per_byte_mm: float = 0.6

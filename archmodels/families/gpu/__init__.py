@@ -1,0 +1,20 @@
+"""NVIDIA's GPUs: many SMs that run tiles in waves, behind one L2 cache, with a fixed cost for every kernel."""
+
+from archmodels.families import common
+from archmodels.families.family import Family
+from archmodels.families.gpu import attention, chip, gemm, memory, vector
+from archmodels.networks.fabric import mesh_of_meshes
+from archmodels.workloads.operators import Attention, Embedding, Gemm, Vector
+
+GPU = Family(
+    name="gpu",
+    knobs=(*chip.KNOBS, *common.HBM_KNOBS, *common.CHIP_KNOBS, *common.SYSTEM_KNOBS),
+    coefficients=(*chip.COEFFICIENTS, *common.HBM_COEFFICIENTS, *common.COEFFICIENTS),
+    components=chip.components,
+    capacity_bytes=lambda designs: common.hbm_of(designs).capacity_bytes,
+    arithmetic=chip.arithmetic,
+    resources=chip.resources,
+    place=memory.place,
+    kernels={Gemm: gemm.GEMM, Attention: attention.ATTENTION, Vector: vector.VECTOR, Embedding: vector.EMBEDDING},
+    fabric=lambda d, chips: mesh_of_meshes(chips, d["nvlinks"], common.link_payload_bytes_per_s(d), d["hop_s"]),
+)

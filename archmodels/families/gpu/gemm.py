@@ -1,0 +1,102 @@
+"""A GPU's matrix product. Each SM keeps one output tile in registers, and stages its operands in shared memory."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from archmodels.dtypes import ACCUMULATOR_BYTES
+from archmodels.families.gpu.chip import SMEM_BYTES_PER_CYCLE, Gpu
+from archmodels.families.gpu.memory import Traffic, from_hbm, overlapped_cycles
+from archmodels.kernels.cost import Cost, Kernel, Usage
+from archmodels.kernels.gemm import gemm_bytes, pack_groups
+from archmodels.kernels.residency import Shares
+from archmodels.limits import Limit
+from archmodels.tensors import ceil_div, floor_div
+from archmodels.workloads.operators import Gemm, useful_macs
+
+MMA_SIDE = 16.0
+QUANTIZE_BYTES = 5.0  # a 16-bit input is read for its largest value, read again, and written in 8 bits
+
+
+class GemmTile(NamedTuple):
+    m: Tensor
+    n: Tensor
+    k: Tensor  # of one stage
+    stages: Tensor  # in shared memory: one is multiplied while the others load
+    splits: Tensor  # SMs that share a tile's k; a second kernel adds up their sums
+
+
+GEMM_TILES = (
+    *((16, 16, 16, 2, 1), (32, 32, 32, 3, 1), (16, 64, 32, 4, 1), (64, 64, 32, 3, 1), (128, 128, 32, 3, 1)),
+    *((16, 32, 128, 6, 1), (16, 64, 128, 6, 1), (16, 128, 64, 6, 1), (32, 64, 128, 6, 1), (32, 128, 64, 6, 1)),
+    *((64, 16, 128, 6, 1), (64, 32, 128, 6, 1), (64, 64, 64, 8, 1), (64, 128, 64, 6, 1), (64, 256, 32, 6, 1)),
+    *((128, 32, 64, 6, 1), (128, 64, 64, 6, 1), (128, 128, 64, 4, 1), (128, 128, 64, 6, 1), (128, 192, 32, 6, 1)),
+    *((128, 256, 32, 4, 1), (128, 256, 64, 3, 1), (128, 256, 64, 4, 1), (256, 128, 64, 3, 1), (256, 128, 64, 4, 1)),
+    *((16, 64, 128, 6, 2), (16, 64, 128, 6, 4), (16, 64, 128, 6, 16), (64, 64, 64, 8, 4), (64, 64, 64, 8, 16)),
+    *((128, 128, 64, 4, 3), (128, 128, 64, 4, 12)),
+)
+
+
+def _hbm_trips(chip: Gpu, op: Gemm[Tensor], tile: GemmTile, rows: Tensor, columns: Tensor) -> tuple[Tensor, ...]:
+    """How often the input and the weights come from HBM, in each of two orders of the rows x columns tiles."""
+    # A wave is a block of tiles that sweep k together, so L2 fetches each of its panels once.
+    at_once = floor_div(chip.sms, tile.splits).clamp(min=1)
+    side = torch.minimum(chip.wave_rows, at_once)
+    wave_columns = floor_div(at_once, torch.minimum(side, rows))
+    wave_rows = torch.maximum(side, floor_div(at_once, columns))
+    # Or L2 keeps a slab of weight columns while the whole input passes.
+    slab_columns = floor_div(chip.staging_bytes, op.k * tile.n * op.weight_share * op.weight_bytes)
+    slabs = ceil_div(columns, slab_columns.clamp(min=1))
+    return ceil_div(columns, wave_columns), ceil_div(rows, wave_rows), slabs, torch.where(slab_columns > 0, 1.0, rows)
+
+
+def _gemm(chip: Gpu, op: Gemm[Tensor], in_hbm: Shares, tile: GemmTile) -> Cost:
+    rows, columns, k_steps = ceil_div(op.m, tile.m), ceil_div(op.n, tile.n), ceil_div(op.k, tile.k)
+    steps, jobs = ceil_div(k_steps, tile.splits), op.groups * rows * columns * tile.splits
+    waves, results, once = ceil_div(jobs, chip.sms), op.groups * op.m * op.n, gemm_bytes(op)
+
+    # A kernel is compiled for its tile, so a ragged tile takes a whole one's time; only real elements move.
+    stage_bytes = tile.k * (tile.m * op.input_bytes + tile.n * op.weight_bytes)
+    tensor = waves * steps * (tile.m * tile.n * tile.k) * chip.cycles_per_mac
+    smem = waves * steps * stage_bytes * (1 / SMEM_BYTES_PER_CYCLE)
+    vector = waves * (tile.m * tile.n) * (1 + op.epilogue_ops) / chip.alus
+    waiting = waves * steps * chip.latency_cycles / (tile.stages - 1)
+    compute = torch.maximum(torch.maximum(tensor, smem), waiting) + vector
+
+    is_split = torch.where(tile.splits > 1, 1.0, 0.0)
+    partial_bytes = results * (is_split * tile.splits * (2 * ACCUMULATOR_BYTES))  # written to L2, and read back
+    loaded = once.input * ceil_div(columns, chip.multicast) + once.weights * ceil_div(rows, chip.multicast)
+    l2_bytes = loaded + once.side + once.output + partial_bytes
+    wave_input, wave_weights, slab_input, slab_weights = _hbm_trips(chip, op, tile, rows, columns)
+    input_bytes, weight_bytes = once.input * in_hbm.input, once.weights * in_hbm.second
+    operand_bytes = torch.minimum(
+        input_bytes * wave_input + weight_bytes * wave_weights, input_bytes * slab_input + weight_bytes * slab_weights
+    )
+    traffic = Traffic(
+        sm=waves * steps * stage_bytes / chip.multicast,
+        l2=l2_bytes,
+        hbm=operand_bytes + from_hbm(in_hbm, once.side, 0.0, once.output),
+    )
+    quantized_bytes = chip.quantizes * once.input * QUANTIZE_BYTES
+    quantize = Traffic(quantized_bytes / chip.sms, quantized_bytes, quantized_bytes)
+    fixed = chip.launch_cycles + chip.latency_cycles + is_split * chip.next_launch_cycles
+    fixed = fixed + chip.quantizes * chip.quantize_call_cycles + quantize.cycles(chip)
+    cycles = fixed + overlapped_cycles(chip, compute, traffic.cycles(chip))
+
+    def account() -> Usage:
+        staged_bytes = once.input * columns + once.weights * rows
+        actions = {"smem": 2 * staged_bytes, "vector_op": results * (tile.splits + op.epilogue_ops)}
+        actions["register"] = useful_macs(op) * chip.register_bytes_per_mac
+        both = Traffic(*map(torch.add, traffic, quantize))
+        return both.usage(chip, {"tensor_core": tensor, "smem": smem, "sm_alu": vector}, actions)
+
+    return Cost(cycles, [Limit("smem_capacity", tile.stages * stage_bytes, chip.shared_bytes)], account)
+
+
+def _pack(chip: Gpu, op: Gemm[Tensor]) -> Gemm[Tensor]:
+    side = torch.full_like(chip.multicast, MMA_SIDE)
+    return pack_groups(op, side, side)
+
+
+GEMM = Kernel(_gemm, tuple(map(GemmTile._make, GEMM_TILES)), prepare=_pack)

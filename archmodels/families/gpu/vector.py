@@ -1,0 +1,56 @@
+"""A GPU's vector kernels and lookups, on the SMs' ordinary ALUs."""
+
+import torch
+from torch import Tensor
+
+from archmodels.families.gpu.chip import EXPONENTIALS_PER_CYCLE, Gpu
+from archmodels.families.gpu.memory import Traffic, from_hbm, overlapped_cycles
+from archmodels.kernels.cost import Cost, Kernel
+from archmodels.kernels.gather import gather_rows
+from archmodels.kernels.residency import Shares
+from archmodels.tensors import ceil_div, largest
+from archmodels.workloads.layers import GELU, SOFTMAX
+from archmodels.workloads.operators import Embedding, Vector
+
+SECTOR_BYTES = 32.0
+GATHERS_IN_FLIGHT = 64.0  # one for each of an SM's warps
+
+
+def _vector(chip: Gpu, op: Vector[Tensor], in_hbm: Shares, tile: object) -> Cost:
+    elements, read_bytes = op.rows * op.columns, op.input_bytes + op.side_bytes
+    sm_elements = torch.where(op.passes > 1, ceil_div(op.rows, chip.sms) * op.columns, ceil_div(elements, chip.sms))
+    reads = torch.where(op.columns * read_bytes > chip.shared_bytes, op.passes, 1.0)
+    element_bytes = read_bytes * reads + op.output_bytes
+    traffic = Traffic(
+        sm=sm_elements * element_bytes,
+        l2=elements * element_bytes,
+        hbm=from_hbm(in_hbm, elements * read_bytes * reads, 0.0, elements * op.output_bytes),
+    )
+    has_exponential = (op.ops == SOFTMAX.ops) | (op.ops == GELU.ops)
+    busy = {
+        "sm_alu": sm_elements * op.ops / chip.alus,
+        "exponential": sm_elements * has_exponential / EXPONENTIALS_PER_CYCLE,
+    }
+    cycles = overlapped_cycles(chip, largest(*busy.values()), traffic.cycles(chip))
+    actions = {"vector_op": elements * op.ops, "smem": elements * read_bytes * op.passes}
+    return Cost(chip.launch_cycles + chip.latency_cycles + cycles, [], lambda: traffic.usage(chip, busy, actions))
+
+
+def _embedding(chip: Gpu, op: Embedding[Tensor], in_hbm: Shares, tile: object) -> Cost:
+    gather = gather_rows(op, chip.sms, SECTOR_BYTES)
+    moved = gather.id_bytes + gather.row_bytes + gather.bag_bytes
+    traffic = Traffic(
+        sm=moved * (gather.core_ops / gather.ops),
+        l2=moved,
+        hbm=from_hbm(in_hbm, gather.id_bytes, gather.row_bytes, gather.bag_bytes),
+    )
+    busy = {
+        "sm_alu": gather.core_ops / chip.alus,
+        "latency": gather.core_requests * chip.latency_cycles / GATHERS_IN_FLIGHT,
+    }
+    cycles = chip.launch_cycles + chip.latency_cycles + largest(traffic.cycles(chip), *busy.values())
+    return Cost(cycles, [], lambda: traffic.usage(chip, busy, {"vector_op": gather.ops, "smem": moved}))
+
+
+VECTOR = Kernel(_vector)
+EMBEDDING = Kernel(_embedding)
