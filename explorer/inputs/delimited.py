@@ -1,0 +1,121 @@
+"""Delimited text as people and spreadsheets save it: the one reader behind every table that a user brings."""
+
+import csv
+import io
+import re
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+
+from explorer.errors import nearest, refusal
+from explorer.inputs.sheet import Sheet
+
+SEPARATORS = ",;\t|"
+MOST_BYTES = 10_000_000
+MOST_ROWS_ABOVE_HEADER = 50
+MOST_COLUMNS = 1000
+ROWS_PER_BLOCK = 1 << 16  # turned into compact columns at a time
+NOTES = ("# ", "```")  # how a comment and a code fence begin; a spreadsheet's #N/A is neither
+
+
+class Row(NamedTuple):
+    line: int  # of the file, from 1
+    cells: list[str]  # with no spaces around them, and no empty ones at the end
+
+
+def read_bytes(path: Path, most_bytes: int) -> bytes:
+    try:
+        with path.open("rb") as file:
+            content = file.read(most_bytes + 1)
+    except OSError as error:
+        raise refusal(str(path), f"cannot be read: {error.strerror}.") from None
+    if len(content) > most_bytes:
+        raise refusal(str(path), f"is past the limit of {most_bytes:,} bytes for a file of its kind.")
+    return content
+
+
+def read_rows(path: Path, most_bytes: int = MOST_BYTES) -> Iterator[Row]:
+    """Every row that holds something, for a table whose columns go by position."""
+    try:
+        text = unicodedata.normalize("NFC", read_bytes(path, most_bytes).decode("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise refusal(str(path), "is not UTF-8 text. Save it as CSV with the UTF-8 encoding.") from None
+    lines = io.StringIO(text, newline=None)
+    top = list(islice(lines, MOST_ROWS_ABOVE_HEADER))
+    separator = max(SEPARATORS, key=lambda mark: sum(_cells_between(mark, line) for line in top))
+    lines.seek(0)
+    reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=True), 1
+    try:
+        for fields in reader:
+            cells = [field.strip() for field in fields]
+            while cells and not cells[-1]:
+                cells.pop()
+            if cells:
+                yield Row(line, cells)
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise refusal(f"{path}, line {line}", f"is not CSV ({error}). Is a quote left open?") from None
+
+
+def read_table(
+    path: Path, required: Sequence[str], *, aliases: Mapping[str, str] | None = None, most_bytes: int = MOST_BYTES
+) -> Sheet:
+    """The named columns below the first row that names all the `required` ones. `aliases` gives other spellings."""
+    rows = read_rows(path, most_bytes)
+    names = _find_header(path, rows, required, aliases or {})
+    blocks = []
+    while block := list(islice(rows, ROWS_PER_BLOCK)):
+        kept = [row for row in block if not row.cells[0].startswith(NOTES)]
+        for row in kept:
+            if len(row.cells) > len(names):
+                raise refusal(
+                    f"{path}, line {row.line}",
+                    f"has {len(row.cells)} values, but the header names {len(names)} columns. "
+                    "Write numbers with no separators, and put text that holds one in quotes.",
+                )
+        block_cells = pd.DataFrame([row.cells for row in kept], index=[row.line for row in kept], dtype="str")
+        blocks.append(block_cells.reindex(columns=range(len(names))).fillna("").astype("str"))
+    if not sum(map(len, blocks)):
+        raise refusal(str(path), "has a header, but no rows below it.")
+    cells = pd.concat(blocks).set_axis(names, axis=1)
+    return Sheet(path, cells[[name for name in names if name]], "line")
+
+
+def column_names(given: Sequence[str], aliases: Mapping[str, str]) -> list[str]:
+    """In lower case, with `_` between words: `Ids per sample` is `ids_per_sample`."""
+    names = ("_".join(re.findall(r"\w+", name.lower())) for name in given)
+    return [aliases.get(name, name) for name in names]
+
+
+def check_columns(names: Sequence[str], required: Sequence[str], place: str) -> None:
+    for name in required:
+        if name not in names:
+            close = nearest(name, [other for other in names if other not in required])
+            found = f"Is it {close!r}?" if close else f"It has {', '.join(filter(None, names[:12]))[:200] or 'none'}."
+            raise refusal(place, f"there is no column {name!r}. {found} The columns needed are {', '.join(required)}.")
+    for name in filter(None, names):
+        if names.count(name) > 1:
+            raise refusal(place, f"two columns are both {name!r}. Keep one.")
+
+
+def _cells_between(separator: str, line: str) -> int:
+    return sum(bool(cell.strip()) for cell in re.sub(r'"[^"]*"', "quoted", line).split(separator))
+
+
+def _find_header(path: Path, rows: Iterator[Row], required: Sequence[str], aliases: Mapping[str, str]) -> list[str]:
+    candidates = []
+    for row in islice(rows, MOST_ROWS_ABOVE_HEADER):
+        if len(row.cells) > MOST_COLUMNS:
+            raise refusal(f"{path}, line {row.line}", f"a table has at most {MOST_COLUMNS:,} columns.")
+        candidates.append(Row(row.line, column_names(row.cells, aliases)))
+        if set(required) <= set(candidates[-1].cells):
+            break
+    if not candidates:
+        raise refusal(str(path), f"is empty. It needs the columns {', '.join(required)}.")
+    header = max(candidates, key=lambda row: len(set(required) & set(row.cells)))
+    check_columns(header.cells, required, f"{path}, line {header.line}")
+    return header.cells
