@@ -1,0 +1,19 @@
+"""Each kind of operator, and the one call that executes any of them."""
+
+from typing import Any
+
+import torch
+
+from archmodels.execution.machine import Machine
+from archmodels.execution.records import Execution, Kind, Problem
+
+KINDS: dict[type, Kind] = {}
+
+
+@torch.no_grad()
+def execute(family: str, chip: Any, tile: Any, problem: Problem) -> Execution:
+    """Runs one operator, from and to the chip's main memory, on D designs. Raises BufferOverflow."""
+    machine = Machine(len(chip[0]))
+    outputs = KINDS[type(problem.shape)].executors[family](machine, chip, tile, problem)
+    timeline = machine.timeline()
+    return Execution(outputs, machine.macs, dict(machine.bytes_by_level), timeline.barriers[:, -1], timeline)

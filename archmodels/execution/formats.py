@@ -1,0 +1,94 @@
+"""Rounding to each number format, and the products that a matrix unit makes of them."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+SCALE_GROUP = 128  # 4-bit values that share a scale, along the last axis
+FLOATS = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float32, "fp8": torch.float8_e4m3fn}
+LARGEST = {"int8": 127.0, "fp8": 448.0, "int4": 7.0, "fp4": 6.0}
+FP4_VALUES = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0)
+# The largest error of one rounding: relative to the value for a float, to the largest value for int8.
+ROUNDING = {"int8": 2.0**-7, "fp8": 2.0**-4, "fp16": 2.0**-11, "bf16": 2.0**-8, "fp32": 2.0**-24, "fp64": 0.0}
+EXACT_INT8_DEPTH = 1024  # float32 holds any sum of this many int8 products
+
+
+class Formats(NamedTuple):
+    """One arithmetic. Designs that are executed together share it."""
+
+    activation: str  # as stored; "fp16" or "bf16" is the chip's own
+    weight: str
+    kv: str
+    half: str  # the chip's 16-bit float
+    is_int8: bool  # the matrix unit multiplies int8 into int32; otherwise floats into fp32
+    passes: int  # 16-bit products that make one fp32 product
+
+    def operand(self, values: Tensor, stored: str) -> Tensor:
+        """Values kept in the format `stored`, as the matrix unit takes them."""
+        values = round_to(values, stored)
+        if stored == self.activation:
+            return values  # an 8-bit value is exact in 16 bits, where the unit lacks its type
+        return round_to(values, "int8" if self.is_int8 else "fp32" if self.passes > 1 else self.half)
+
+
+UNROUNDED = Formats("fp64", "fp64", "fp64", "fp64", is_int8=False, passes=1)
+
+
+def unit_of(largest: float, name: str) -> float:
+    """The scale of an 8-bit tensor: a power of two, so that applying it rounds nothing."""
+    return float(2.0 ** math.ceil(math.log2(max(largest, 1e-30) / LARGEST[name])))
+
+
+def round_to(values: Tensor, name: str, largest: float | None = None) -> Tensor:
+    """The nearest values of the format, in the same torch type. 8-bit scales fit `largest`, or else the tensor."""
+    if name == "fp64":
+        return values
+    if name in ("int4", "fp4"):
+        return _round_to_4_bits(values, name)
+    if name in ("int8", "fp8"):
+        unit = unit_of(float(values.abs().max()) if largest is None else largest, name)
+        codes = (values / unit).clamp(-LARGEST[name], LARGEST[name])
+        return (codes.round() if name == "int8" else codes.to(FLOATS[name]).to(values.dtype)) * unit
+    return values.to(FLOATS[name]).to(values.dtype)
+
+
+def _round_to_4_bits(values: Tensor, name: str) -> Tensor:
+    width = values.shape[-1]
+    groups = torch.nn.functional.pad(values, (0, -width % SCALE_GROUP)).unflatten(-1, (-1, SCALE_GROUP))
+    scales = round_to(groups.abs().amax(-1, keepdim=True) / LARGEST[name], "fp16").clamp(min=2.0**-24)
+    codes = groups / scales
+    if name == "int4":
+        codes = codes.round().clamp(-LARGEST[name], LARGEST[name])
+    else:
+        grid = values.new_tensor(FP4_VALUES)
+        codes = codes.sign() * grid[torch.bucketize(codes.abs(), (grid[1:] + grid[:-1]) / 2)]
+    return (codes * scales).flatten(-2)[..., :width]
+
+
+def multiply(a: Tensor, b: Tensor, formats: Formats) -> Tensor:
+    """One pass of float32 [J, m, k] by [J, k, n] through the matrix unit, giving fp32 sums."""
+    if formats.passes == 1:
+        return torch.bmm(a, b)
+    # fp32 is cut into 16-bit pieces, and the unit makes the largest of their products.
+    count = 2 if formats.passes <= 4 else 3
+    pairs = sorted(((i, j) for i in range(count) for j in range(count)), key=sum)[: formats.passes]
+    left, right = _pieces(a, count, formats.half), _pieces(b, count, formats.half)
+    first, *others = (torch.bmm(left[i], right[j]) for i, j in reversed(pairs))
+    return sum(others, start=first)
+
+
+def multiply_integers(a: Tensor, b: Tensor) -> Tensor:
+    """As `multiply`, for int8 codes held in float32, giving int32 sums."""
+    if a.shape[-1] > EXACT_INT8_DEPTH:
+        a, b = a.double(), b.double()
+    return torch.bmm(a, b).int()
+
+
+def _pieces(values: Tensor, count: int, half: str) -> list[Tensor]:
+    pieces, scale = [], 1.0
+    for _ in range(count):
+        pieces.append(round_to(values * scale, half) / scale)  # scaled, or an fp16 remainder would underflow
+        values, scale = values - pieces[-1], scale / ROUNDING[half]
+    return pieces
