@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 Value: TypeAlias = int | float | str
-Kind: TypeAlias = Literal["int", "float", "word"]
+Kind: TypeAlias = Literal["int", "float", "word", "path"]
 Designs: TypeAlias = Mapping[str, "Tensor"]  # float64 [1 or D] by knob name, as `Knob.encode` gives them
 
 AUTO = "auto"
@@ -31,14 +31,19 @@ class Knob:
     allows_auto: bool = False
     follows: str | None = None  # when unset, it takes this other knob's value
     fitted: bool = False  # a coefficient that `calibrate` may move within its range
+    path: bool = False  # names a file, which the explorer reads; it is a column of text, and never a tensor
 
     @property
     def kind(self) -> Kind:
+        if self.path:
+            return "path"
         return "word" if self.words else "float" if self.step is None else "int"
 
     @property
     def legal(self) -> str:
         """The legal values, in words."""
+        if self.path:
+            return "the path of a file"
         if self.words:
             return "one of " + ", ".join(self.words)
         if self.step is None:

@@ -97,6 +97,8 @@ EVERY_WORKLOAD = (
     Metric("samples_per_s", "1/s", "batch over latency_s.", better="max"),
     Metric("utilization", "", "Useful MACs over the peak for the data type.", better="max"),
     Metric("bottleneck", "", "The unit that limits the largest share of latency_s.", "word", words=tuple(BOTTLENECKS)),
+    Metric("tile_utilization", "", "Share of the lookups' time that the mean SparseCore tile works.", better="max"),
+    Metric("channel_utilization", "", "Share of that time that the mean HBM channel transfers.", better="max"),
 )
 
 LANGUAGE_MODELS = (

@@ -1,22 +1,24 @@
 """Designs given as keyword arguments, with no sweep file and nothing written."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import torch
-from archmodels.registry import KNOBS
 from numpy.typing import NDArray
 
 from archmodels import evaluation
+from archmodels.registry import KNOBS
+from archmodels.workloads.operators import Workload
 from explorer.engine import Engine
 from explorer.errors import InputError
+from explorer.inputs.files import bind_files, find_files, path_knobs
 from explorer.lookup import Subject, find_preset, find_workload, settle
 from explorer.table import DECLARED, to_arrow
-from explorer.values import check_fits_in_memory, encode_array, encode_fixed
+from explorer.values import as_array, check_fits_in_memory, encode_array, encode_fixed
 
 
 def evaluate(
@@ -27,7 +29,34 @@ def evaluate(
     A knob takes one value, or a list, range, array, tensor or Series of them. These broadcast as in NumPy: equal
     lengths pair up, and a column against a row makes a grid. Knobs not given keep the preset's or workload's value.
     """
-    subject = Subject(find_preset(preset), find_workload(workload))
+    found, model = find_preset(preset), find_workload(workload)
+    parts = []
+    for files, others, ids in _by_files(model, knobs):
+        table = _evaluate(Subject(found, bind_files(model, files), files), others, device, compile)
+        parts.append(table if ids is None else table.set_column(0, "design_id", pa.array(ids)))
+    rows = pa.concat_tables(parts)
+    frame: pd.DataFrame = (rows if len(parts) == 1 else rows.sort_by("design_id")).to_pandas()
+    return frame
+
+
+def _by_files(
+    workload: Workload, knobs: Mapping[str, object]
+) -> Iterator[tuple[dict[str, str], Mapping[str, object], NDArray[np.intp] | None]]:
+    """Each combination of files, the other knobs of its designs, and their ids if it does not have them all."""
+    paths = {name: as_array(name, knobs[name]) for name in path_knobs(workload) if name in knobs}
+    others = {name: value for name, value in knobs.items() if name not in paths}
+    if all(array.size == 1 for array in paths.values()):
+        yield find_files({name: array.item() for name, array in paths.items()}), others, None
+        return
+    flat, count = _broadcast(paths | {name: as_array(name, value) for name, value in others.items()})
+    flat = {name: np.broadcast_to(array, count) for name, array in flat.items()}
+    groups = pd.DataFrame({name: flat[name] for name in paths}).groupby(list(paths), dropna=False, sort=False).ngroup()
+    for group in groups.unique():
+        ids = np.flatnonzero(groups == group)
+        yield find_files({name: flat[name][ids[0]] for name in paths}), {name: flat[name][ids] for name in others}, ids
+
+
+def _evaluate(subject: Subject, knobs: Mapping[str, object], device: str, compile: str) -> pa.Table:
     given, count = _broadcast(
         {
             name: encode_array(subject.knob(name), value)
@@ -45,9 +74,8 @@ def evaluate(
             for name, codes in given.items()
         }
         size = min(chunk, count - start)
-        tables.append(to_arrow(engine.evaluate(subject, designs, start, size), size, DECLARED))
-    frame: pd.DataFrame = pa.concat_tables(tables).to_pandas()
-    return frame
+        tables.append(to_arrow(engine.evaluate(subject, designs, start, size), size, DECLARED, subject.files))
+    return pa.concat_tables(tables)
 
 
 def describe(preset: str, /, **knobs: object) -> dict[str, Any]:
@@ -64,7 +92,7 @@ def _is_empty_column(subject: Subject, name: str, value: Any) -> bool:
     return name in KNOBS and name not in subject.knobs and bool(np.all(pd.isna(value)))
 
 
-def _broadcast(arrays: Mapping[str, NDArray[np.float64]]) -> tuple[dict[str, NDArray[np.float64]], int]:
+def _broadcast(arrays: Mapping[str, NDArray[Any]]) -> tuple[dict[str, NDArray[Any]], int]:
     """Flat arrays of one element or of one for each design, and the number of designs."""
     try:
         shape = np.broadcast_shapes(*(array.shape for array in arrays.values()))

@@ -103,6 +103,8 @@ class _Parser:
         if name not in self.layout:
             hint = advice(name, self.layout, see="archsweep list metrics")
             raise self.refuse(f"uses {name!r}, which is not a column. {hint}")
+        if self.layout[name].kind == "path":
+            raise self.refuse(f"uses {name}, which is a path. Use it in group_by, or in a query.")
         self.names[name] = None
         return lambda columns: columns[name]
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from archmodels.presets import PRESETS, Preset
 from archmodels.workloads.catalog import WORKLOADS
 from archmodels.workloads.operators import Workload
 from explorer.errors import InputError, advice, one_of, refusal
+from explorer.inputs.files import bind_files, find_files, path_knobs
 from explorer.values import encode_fixed, parse_value
 
 
@@ -29,6 +30,9 @@ def find_knob(name: str, *owners: Preset | Workload, place: str = "") -> Knob:
     knobs = {knob.name: knob for owner in owners for knob in owner.knobs.values()}
     if name in knobs:
         return knobs[name]
+    for owner in owners:
+        if owner.name in WORKLOADS and name in WORKLOADS[owner.name].knobs:
+            raise refusal(place, f"{name} has no part beside this trace or tables file, which sets it. Leave it out.")
     subject = " with ".join(owner.name for owner in owners)
     listings = ", or ".join(f"archsweep knobs {owner.name}" for owner in owners)
     raise refusal(place, f"{subject} has no knob {name!r}. {advice(name, knobs, see=listings)}")
@@ -45,6 +49,7 @@ class Subject:
 
     preset: Preset
     workload: Workload
+    files: Mapping[str, str] = field(default_factory=dict)  # by knob: the paths already bound into the workload
 
     @property
     def knobs(self) -> dict[str, Knob]:
@@ -56,6 +61,14 @@ class Subject:
 
     def knob(self, name: str, place: str = "") -> Knob:
         return find_knob(name, self.preset, self.workload, place=place)
+
+
+def open_workload(name: str, given: Mapping[str, object]) -> tuple[Workload, dict[str, str], dict[str, object]]:
+    """The workload with the files that `given` names bound in, their paths, and the other knobs."""
+    workload = find_workload(name)
+    paths = path_knobs(workload)
+    files = find_files({knob: value for knob, value in given.items() if knob in paths})
+    return bind_files(workload, files), files, {knob: value for knob, value in given.items() if knob not in paths}
 
 
 def shipped_sweeps() -> dict[str, Path]:
@@ -79,5 +92,5 @@ def find_sweep(name_or_path: str | os.PathLike[str]) -> Path:
 
 def workload_summary(name: str, knobs: Mapping[str, object]) -> dict[str, Any]:
     """Parameters, MACs and operators of one setting of a workload, ready for JSON."""
-    workload = find_workload(name)
+    workload, _, knobs = open_workload(name, knobs)
     return evaluation.summarize(workload, encode_fixed(workload.knobs, settle(workload, knobs), torch.device("cpu")))

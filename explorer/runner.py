@@ -109,7 +109,7 @@ class _Producer:
 
         def evaluated(space: Space, designs: Designs, first_id: int, count: int) -> pa.Table:
             columns = goals.judge(self._engine.evaluate(space.subject, designs, first_id, count))
-            return to_arrow(columns, count, goals.layout)
+            return to_arrow(columns, count, goals.layout, space.subject.files)
 
         return self._chunks(ids, evaluated)
 

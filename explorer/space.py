@@ -51,6 +51,6 @@ class Space:
     def to_json(self) -> dict[str, Any]:
         return {
             "preset": self.subject.preset.name,
-            "fixed": self.fixed,
+            "fixed": {**self.fixed, **self.subject.files},
             "axes": {axis.knob.name: axis.to_json() for axis in self.axes},
         }

@@ -1,10 +1,12 @@
 """A sweep with every name resolved and every value checked."""
 
+import math
 import os
 import re
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,7 @@ from archmodels.workloads.operators import Workload
 from explorer.axes import Continuous, parse_axis
 from explorer.errors import advice, nearest, one_of, refusal
 from explorer.goals import Goals, parse_goals
+from explorer.inputs.files import bind_files, file_hash, find_files, path_knobs
 from explorer.lookup import Subject, find_preset, find_sweep, find_workload
 from explorer.review import review
 from explorer.space import Space
@@ -19,6 +22,7 @@ from explorer.sweep_file import SearchTable, read_sweep_file, validate
 
 # A grid or a draw streams to disk, while optuna also remembers every design that it has tried.
 MOST_DESIGNS = {"grid": 10**9, "random": 10**9, "optuna": 10**7}
+MOST_FILE_COMBINATIONS = 256  # of one space; all are held in memory
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,7 @@ class Sweep:
     spaces: tuple[Space, ...]
     shares: tuple[int, ...]  # designs evaluated in each space; their ids follow on in this order
     cautions: tuple[str, ...]  # legal, but probably not what was meant
+    file_hashes: Mapping[str, str]  # SHA-256 by path, of the files that knobs name
 
     @property
     def size(self) -> int:
@@ -59,6 +64,7 @@ class Sweep:
             "name": self.name,
             **self.goals.to_json(),
             "workload": self.spaces[0].subject.workload.name,
+            **({"files": dict(self.file_hashes)} if self.file_hashes else {}),
             "search": {"method": self.method, "seed": self.seed},
             "spaces": [
                 {**space.to_json(), "designs": share} for space, share in zip(self.spaces, self.shares, strict=True)
@@ -78,20 +84,25 @@ def read_sweep(name_or_path: str | os.PathLike[str]) -> Sweep:
     search = validate(SearchTable, file.search, search_place)
     method = one_of(search.method, MOST_DESIGNS, what="method", place=search_place)
     spaces: list[Space] = []
+    numbers: list[int] = []  # of each space's table
+    reader = _SpaceReader(workload, shared, workload_place, path.parent.resolve())
     for number, table in enumerate(file.space, start=1):
         place = f"{path}, [[space]] {number}"
-        space = _read_space(workload, shared, workload_place, table, place)
-        if method == "grid":
-            _check_has_steps(space, place)
-        if space in spaces:
-            raise refusal(place, f"repeats [[space]] {spaces.index(space) + 1}. Keep one.")
-        spaces.append(space)
+        for space in reader.read(table, place):
+            if method == "grid":
+                _check_has_steps(space, place)
+            if space in spaces:
+                raise refusal(place, f"repeats [[space]] {numbers[spaces.index(space)]}. Keep one.")
+            spaces.append(space)
+            numbers.append(number)
     shares = _shares([space.size for space in spaces], method, search.budget, search_place)
     goals = parse_goals(file.model_dump(), str(path))
     cautions = review(goals, spaces, str(path))
     if method == "grid" and search.budget is not None and search.budget < sum(shares):
         cautions.append(f"{search_place}: a grid ignores budget, and evaluates all {sum(shares):,} designs.")
-    return Sweep(file.name or path.stem, goals, method, search.seed, tuple(spaces), shares, tuple(cautions))
+    paths = sorted({named for space in spaces for named in space.subject.files.values()})
+    hashes = {named: file_hash(named) for named in paths}
+    return Sweep(file.name or path.stem, goals, method, search.seed, tuple(spaces), shares, tuple(cautions), hashes)
 
 
 def _take(key: str, table: Mapping[str, Any], place: str) -> tuple[str, dict[str, Any]]:
@@ -105,17 +116,38 @@ def _take(key: str, table: Mapping[str, Any], place: str) -> tuple[str, dict[str
     return table[key], {name: value for name, value in table.items() if name != key}
 
 
-def _read_space(
-    workload: Workload, shared: Mapping[str, Any], shared_place: str, table: Mapping[str, Any], place: str
-) -> Space:
-    preset_name, own = _take("preset", table, place)
-    subject = Subject(find_preset(preset_name, place), workload)
-    axes = {
-        name: parse_axis(subject.knob(name, where), given, where)
-        for knobs, where in ((shared, shared_place), (own, place))
-        for name, given in knobs.items()
-    }
-    return Space.around(subject, axes)
+@dataclass(frozen=True)
+class _SpaceReader:
+    workload: Workload
+    shared: Mapping[str, Any]  # the knobs of [workload]
+    shared_place: str
+    folder: Path  # that paths start from
+    bound: dict[tuple[tuple[str, str], ...], Workload] = field(default_factory=dict)  # so that files are read once
+
+    def read(self, table: Mapping[str, Any], place: str) -> Iterator[Space]:
+        """One space for each combination of the files that the table's knobs list."""
+        preset_name, own = _take("preset", table, place)
+        preset, tables = find_preset(preset_name, place), ((self.shared, self.shared_place), (own, place))
+        settings = [(name, given, where) for knobs, where in tables for name, given in knobs.items()]
+        paths = path_knobs(self.workload)
+        choices = {name: self._files(name, given, where) for name, given, where in settings if name in paths}
+        if math.prod(map(len, choices.values())) > MOST_FILE_COMBINATIONS:
+            raise refusal(place, f"its files make more than the {MOST_FILE_COMBINATIONS} combinations allowed.")
+        for chosen in product(*(choices[name] for name in sorted(choices))):
+            if chosen not in self.bound:
+                self.bound[chosen] = bind_files(self.workload, dict(chosen))
+            subject = Subject(preset, self.bound[chosen], dict(chosen))
+            others = (setting for setting in settings if setting[0] not in paths)
+            yield Space.around(
+                subject, {name: parse_axis(subject.knob(name, at), given, at) for name, given, at in others}
+            )
+
+    def _files(self, name: str, given: object, place: str) -> list[tuple[str, str]]:
+        listed = given if isinstance(given, list) else [given]
+        found = [item for value in listed for item in find_files({name: value}, self.folder, place).items()]
+        if not found or len(set(found)) < len(listed):
+            raise refusal(place, f"{name} must be a path in quotes, or a list of different paths.")
+        return found
 
 
 def _check_has_steps(space: Space, place: str) -> None:

@@ -17,7 +17,7 @@ from archmodels.presets import PRESETS
 # float64 [1 or D] by column name. NaN is null, a bool is 0 or 1, and a word is its index in `Column.words`.
 Columns: TypeAlias = Mapping[str, Tensor]
 
-ARROW_TYPES = {"int": pa.int64(), "float": pa.float64(), "bool": pa.bool_(), "word": pa.string()}
+ARROW_TYPES = {"int": pa.int64(), "float": pa.float64(), "bool": pa.bool_(), "word": pa.string(), "path": pa.string()}
 
 
 class Column(NamedTuple):
@@ -40,11 +40,14 @@ def with_derived(names: Iterable[str]) -> dict[str, Column]:
     return {**DECLARED, **dict.fromkeys(names, Column("float"))}
 
 
-def to_arrow(columns: Columns, count: int, layout: Mapping[str, Column]) -> pa.Table:
-    """`count` rows with every column of the layout; those that `columns` lacks are null."""
+def to_arrow(
+    columns: Columns, count: int, layout: Mapping[str, Column], files: Mapping[str, str] | None = None
+) -> pa.Table:
+    """`count` rows with every column of the layout; those that `columns` and the paths in `files` lack are null."""
     nulls = {kind: pa.nulls(count, arrow_type) for kind, arrow_type in ARROW_TYPES.items()}
+    paths = {name: pa.repeat(path, count) for name, path in (files or {}).items()}
     arrays = [
-        _to_array(columns[name], count, column) if name in columns else nulls[column.kind]
+        _to_array(columns[name], count, column) if name in columns else paths.get(name, nulls[column.kind])
         for name, column in layout.items()
     ]
     return pa.Table.from_arrays(arrays, names=list(layout))

@@ -1,6 +1,7 @@
 """Checks the values that users give to knobs, and encodes them as the models' numbers."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -36,8 +37,8 @@ def check_fits_in_memory(count: int) -> None:
         )
 
 
-def encode_array(knob: Knob, given: object) -> NDArray[np.float64]:
-    """Codes of a scalar, list, range, array, tensor or Series, in its own shape."""
+def as_array(name: str, given: object) -> NDArray[Any]:
+    """A scalar, list, range, array, tensor or Series, in its own shape."""
     if isinstance(given, range):
         check_fits_in_memory(len(given))
         given = np.arange(given.start, given.stop, given.step)
@@ -46,9 +47,15 @@ def encode_array(knob: Knob, given: object) -> NDArray[np.float64]:
     try:
         array = np.asarray(given)
     except ValueError:
-        raise InputError(f"{knob.name} is a ragged list: give one value, or a list or array of them.") from None
+        raise InputError(f"{name} is a ragged list: give one value, or a list or array of them.") from None
     if array.size == 0:
-        raise InputError(f"{knob.name} is empty: give at least one value.")
+        raise InputError(f"{name} is empty: give at least one value.")
+    return array
+
+
+def encode_array(knob: Knob, given: object) -> NDArray[np.float64]:
+    """The codes of whatever `as_array` takes."""
+    array = as_array(knob.name, given)
     if array.dtype.kind in "iuf" and not knob.words:
         return _encode_numbers(knob, array)
     # Words are few however many designs there are, so each distinct one is parsed once.

@@ -4,8 +4,9 @@ A kernel is elementwise, with no branch on a tensor's value, so the same lines c
 eagerly or compiled, and then the [O, D] winners.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -16,6 +17,7 @@ from archmodels.limits import Limit
 class Usage(NamedTuple):
     busy_cycles: dict[str, Tensor]  # by the family's own units
     actions: dict[str, Tensor]  # vector operations, and bytes by memory or wire
+    columns: Mapping[str, Tensor] = MappingProxyType({})  # result columns, which are averaged over operators by time
 
 
 class Cost(NamedTuple):

@@ -5,11 +5,13 @@ from itertools import pairwise
 import torch
 
 from archmodels.dtypes import DTYPE, WEIGHT_DTYPE
-from archmodels.knobs import Designs, Knob
+from archmodels.knobs import Designs
 from archmodels.tensors import Size
 from archmodels.workloads.knobs import BATCH, EMBEDDING_DIM
-from archmodels.workloads.layers import BIAS_RELU, Layers, expected_distinct
+from archmodels.workloads.layers import BIAS_RELU, Layers
 from archmodels.workloads.operators import Operator, Work, Workload
+from archmodels.workloads.sparse.features import MAX_TABLE_ROWS, TABLES, TRACE, ZIPF_EXPONENT, Features
+from archmodels.workloads.sparse.lookups import Stack, look_up, stacks_of, table_parameters
 
 TABLE_ROWS = (
     *(39_884_406, 39_043, 17_289, 7_420, 20_263, 3, 7_120, 1_543, 63, 38_532_951, 2_953_546, 403_346, 10),
@@ -19,25 +21,27 @@ DENSE_INPUTS = 13
 BOTTOM_LAYERS = (512, 256)  # then one as wide as an embedding row
 TOP_LAYERS = (1024, 1024, 512, 256, 1)
 
-MAX_TABLE_ROWS = Knob(
-    "max_table_rows", "rows", "Ids are hashed into at most this many rows a table; MLPerf uses 40,000,000.", 1, 2**32, 1
-)
 
-
-def _build(designs: Designs) -> Work:
+def _build(designs: Designs, features: Features | None = None) -> Work:
     layers, batch, width = Layers(designs), designs["batch"], designs["embedding_dim"]
-    rows = torch.minimum(batch.new_tensor(TABLE_ROWS).unsqueeze(1), designs["max_table_rows"])  # [tables, 1 or D]
-    lookups, features = batch * len(TABLE_ROWS), len(TABLE_ROWS) + 1
+    stacks = stacks_of(features, designs) if features else [_criteo(designs)]
+    vectors = 1 + sum(len(stack.tables) for stack in stacks)
     bottom, bottom_parameters = _perceptron("bottom", layers, batch, (DENSE_INPUTS, *BOTTOM_LAYERS, width))
-    top, top_parameters = _perceptron("top", layers, batch, (width + features * (features - 1) // 2, *TOP_LAYERS))
-    operators = [
-        Operator("embed", layers.embedding(lookups, expected_distinct(batch, rows).sum(0), lookups, width)),
-        *bottom,
-        Operator("interact", layers.product(batch, features, features, width)),
-        *top,
-    ]
-    dense, tables = bottom_parameters + top_parameters, rows.sum(0) * width
-    return Work(operators, dense + tables, dense + len(TABLE_ROWS) * width, tables, lookups_overlap=True)
+    top, top_parameters = _perceptron("top", layers, batch, (width + vectors * (vectors - 1) // 2, *TOP_LAYERS))
+    operators, dense = [*look_up(stacks, designs), *bottom], bottom_parameters + top_parameters
+    # The interaction takes vectors of one width, so each narrower table is projected to the widest (Ginart et al.).
+    for number, stack in enumerate(stacks[:-1], start=1):
+        operators.append(Operator(f"project{number}", layers.linear(batch, stack.width, width, len(stack.tables))))
+        dense = dense + len(stack.tables) * stack.width * width
+    operators += [Operator("interact", layers.product(batch, vectors, vectors, width)), *top]
+    tables, looked_up = table_parameters(stacks)
+    return Work(operators, dense + tables, dense + looked_up, tables, lookups_overlap=True)
+
+
+def _criteo(designs: Designs) -> Stack:
+    published = designs["batch"].new_tensor(TABLE_ROWS).unsqueeze(1)
+    rows = torch.minimum(published, designs["max_table_rows"])
+    return Stack(list(range(len(TABLE_ROWS))), rows, torch.ones_like(published), designs["embedding_dim"])
 
 
 def _perceptron(name: str, layers: Layers, batch: Size, widths: tuple[Size, ...]) -> tuple[list[Operator], Size]:
@@ -55,7 +59,7 @@ def _perceptron(name: str, layers: Layers, batch: Size, widths: tuple[Size, ...]
 DLRM = Workload(
     "dlrm",
     "MLPerf's recommendation model: 26 Criteo tables and two perceptrons.",
-    (BATCH, EMBEDDING_DIM, MAX_TABLE_ROWS, DTYPE, WEIGHT_DTYPE),
+    (BATCH, TRACE, TABLES, EMBEDDING_DIM, MAX_TABLE_ROWS, ZIPF_EXPONENT, DTYPE, WEIGHT_DTYPE),
     {"batch": 2048, "embedding_dim": 128, "max_table_rows": 10_000_000},
     _build,
 )

@@ -7,7 +7,7 @@ same record with [O, 1 or D] fields.
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Generic, Literal, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, TypeAlias, TypeVar, cast
 
 from archmodels.knobs import Designs, Knob, Value
 from archmodels.tensors import Size
@@ -72,6 +72,13 @@ class Embedding(NamedTuple, Generic[S]):
     weight_bytes: S
     output_bytes: S
     updates: S  # 1 in a backward pass: bags hold gradients, and the rows are updated and written back
+    bag_distinct_share: S = cast(Any, 1.0)  # of `lookups`, left once each bag's repeated ids are merged
+    # How counted ids fall on SparseCores: the busiest over the mean. At 0, they are taken to fall at random.
+    tile_skew: S = cast(Any, 0.0)  # of distinct rows, as are the next two
+    core_skew: S = cast(Any, 0.0)
+    channel_skew: S = cast(Any, 0.0)  # over the mean tile's, since several tiles may share a channel
+    bag_tile_skew: S = cast(Any, 0.0)  # of the lookups left in bags, as is the next
+    bag_core_skew: S = cast(Any, 0.0)
 
 
 Shape: TypeAlias = Gemm[Size] | Attention[Size] | Vector[Size] | Embedding[Size]

@@ -49,6 +49,21 @@ class Sheet:
                 raise self.refuse(int(position), f"{name} {fault}") from None
         return numbers
 
+    def numbers(self, name: str, low: float, high: float) -> list[float]:
+        """A column of text as real numbers."""
+        column = self.cells[name]
+        numbers = pd.to_numeric(column, errors="coerce").astype(float).tolist()
+        for position, (text, number) in enumerate(zip(column, numbers, strict=True)):
+            if GROUPED.fullmatch(text):
+                cause = f"{name} = {text} may have a thousands separator. Leave it out, or add a 0 to a fraction."
+                raise self.refuse(position, cause)
+            if not low <= number <= high:
+                fault = f"= {text[:MOST_CHARACTERS_SHOWN]!r} is not legal" if text else "is missing"
+                raise self.refuse(
+                    position, f"{name} {fault}. It must be a number such as 2.5, from {low:g} to {high:g}."
+                )
+        return numbers
+
     def labels(self, name: str) -> tuple[NDArray[np.int64], list[str]]:
         """Each row's place among the column's distinct labels, and those in order of appearance."""
         codes, spellings = pd.factorize(self.cells[name], use_na_sentinel=False)

@@ -1,0 +1,47 @@
+"""Knobs that name a file: each is read, checked and bound into the workload before any design is evaluated."""
+
+import hashlib
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+import pandas as pd
+
+from archmodels.workloads.operators import Workload
+from archmodels.workloads.sparse.features import TABLES, TRACE, with_features
+from explorer.errors import advice, refusal
+from explorer.inputs.tables import read_tables
+from explorer.inputs.traces import read_trace
+
+
+def path_knobs(workload: Workload) -> list[str]:
+    return [knob.name for knob in workload.declared if knob.path]
+
+
+def find_files(given: Mapping[str, object], folder: Path = Path(), place: str = "") -> dict[str, str]:
+    """The path of each knob that is not null, from `folder` where it is relative."""
+    files = {}
+    for name, value in given.items():
+        if not isinstance(value, str | os.PathLike):
+            if pd.api.types.is_scalar(value) and pd.isna(value):  # type: ignore[call-overload, unused-ignore]
+                continue
+            raise refusal(place, f"{name} must be the path of a file, but it is {str(value)[:40]}.")
+        path = folder / os.path.expanduser(value)  # noqa: PTH111 (Path's own raises on an unknown ~user)
+        if not os.path.isfile(path):  # noqa: PTH113 (Path's own raises on a name that is too long)
+            nearby = [str(file) for file in path.parent.glob("*.*") if file.suffix == path.suffix]
+            raise refusal(place, f"{name}: there is no file {str(path)!r}. {advice(path, nearby) if nearby else ''}")
+        files[name] = str(path)
+    return files
+
+
+def bind_files(workload: Workload, files: Mapping[str, str]) -> Workload:
+    trace, tables = (Path(files[knob.name]) if knob.name in files else None for knob in (TRACE, TABLES))
+    listed = read_tables(tables, has_trace=trace is not None) if tables else None
+    if trace:
+        return with_features(workload, read_trace(trace, listed))
+    return with_features(workload, listed.features) if listed else workload
+
+
+def file_hash(path: str) -> str:
+    with Path(path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
