@@ -71,7 +71,7 @@ SPEC_SHEET = (
     Metric("peak_int8_ops_per_s", "op/s", "Peak 8-bit rate of the matrix units; a MAC is 2 ops.", better="max"),
     Metric("peak_fp16_ops_per_s", "op/s", "Peak 16-bit rate of the matrix units; a MAC is 2 ops.", better="max"),
     Metric("sram_bytes", "B", "All data SRAM that the knobs name.", "int", "max"),
-    Metric("sram_bytes_per_s", "B/s", "Reads plus writes of the main SRAM: MEM, VMEM, L1 or shared memory.", better="max"),
+    Metric("sram_bytes_per_s", "B/s", "Reads plus writes of the main SRAM: MEM, VMEM, L1 or SMEM.", better="max"),
     Metric("hbm_bytes", "B", "HBM capacity.", "int", "max"),
     Metric("hbm_bytes_per_s", "B/s", "Peak HBM bandwidth.", better="max"),
     Metric("link_bytes_per_s", "B/s", "All scale-up links of one chip, at line rate, one direction.", better="max"),

@@ -8,7 +8,7 @@ import pytest
 
 from archmodels.presets import PRESETS
 
-CHIPS = ("groq-tsp", "tpu-v4", "ascend-910b")
+CHIPS = ("groq-tsp", "tpu-v4", "ascend-910b", "h100")
 REFERENCE = Path(__file__).parents[3] / "shared" / "reference"
 HELD_FIXED = {"chips", "host_overhead_s", "hbm_generation", "hbm_pin_gbps", "hbm_stack_gib", "process_nm", "clock_ghz"}
 

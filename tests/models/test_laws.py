@@ -34,7 +34,8 @@ def assert_never_slower(before, after):
 def test_a_product_never_beats_either_roofline(preset):
     rows = feasible_rows(preset, "gemm")
     m, n, k, batch = (rows[name].astype(float) for name in ("m", "n", "k", "batch"))
-    peak = rows.peak_int8_ops_per_s.where(rows.dtype == "int8", rows.peak_fp16_ops_per_s)
+    doubled_types = ["int8", "fp8"] if preset == "h100" else ["int8"]
+    peak = rows.peak_int8_ops_per_s.where(rows.dtype.isin(doubled_types), rows.peak_fp16_ops_per_s)
     bandwidth = rows.sram_bytes_per_s if preset == "groq-tsp" else rows.hbm_bytes_per_s
     roofline_s = batch * np.maximum(2 * m * n * k / peak, (m * k + k * n + m * n) * rows.dtype.map(BYTES) / bandwidth)
     assert (rows.latency_s >= roofline_s).all()

@@ -19,8 +19,19 @@ WORKLOADS = (
     ("llama-2-70b", {"chips": 8, "phase": "prefill"}),
 )
 JUDGED_BY = ("latency_s", "energy_j", "area_mm2", "chip_peak_power_w", "cost_usd", "design_cost_usd")
-FROM_TO = {"hbm_generation": ("2e", "3"), "process_nm": (5, 7), "mem_banks": (1, 2), "l0a_kib": (16, 64)}
-STARTING_FROM = {"mem_banks": {"mem_slices": 16, "slice_sram_kib": 64}}  # with 44 slices the streams bind first
+FROM_TO = {
+    "hbm_generation": ("2e", "3"),
+    "process_nm": (5, 7),
+    "mem_banks": (1, 2),
+    "l0a_kib": (16, 64),
+    "nvlinks": (3, 6),
+}
+STARTING_FROM = {
+    ("groq-tsp", "mem_banks"): {"mem_slices": 16, "slice_sram_kib": 64},  # with 44 slices the streams bind first
+    ("h100", "dies"): {"sms": 60, "l2_mib": 450},  # spare SMs already keep a die of SMs yielding well
+    ("h100", "hbm_generation"): {"hbm_pin_gbps": 3.2},
+    ("h100", "process_nm"): {"sms": 64, "clock_ghz": 1.4},  # all 132 outgrow the reticle in 7 nm
+}
 
 
 @pytest.mark.parametrize(
@@ -37,7 +48,8 @@ def test_raising_a_knob_improves_one_metric_and_worsens_another(preset, knob):
     else:
         values = (value / 2, value)
     for workload, knobs in WORKLOADS:
-        rows = explorer.evaluate(preset, workload, **knobs, **STARTING_FROM.get(knob.name, {}), **{knob.name: values})
+        start = STARTING_FROM.get((preset, knob.name), {})
+        rows = explorer.evaluate(preset, workload, **knobs, **start, **{knob.name: values})
         change = rows.loc[1, list(JUDGED_BY)] / rows.loc[0, list(JUDGED_BY)] - 1 if rows.feasible.all() else None
         if change is not None and change.min() < -1e-3 and change.max() > 1e-4:
             return
@@ -63,6 +75,7 @@ def test_raising_a_knob_improves_one_metric_and_worsens_another(preset, knob):
         ("ascend-910b", {"l0c_kib": 1, "cube_n": 32, "ai_cores": 8}, "l0c_capacity"),
         ("ascend-910b", {"l1_kib": 4}, "l1_capacity"),
         ("ascend-910", {"unified_buffer_kib": 4}, "unified_buffer_capacity"),
+        ("h100", {"smem_kib": 4}, "smem_capacity"),
     ],
 )
 def test_a_broken_limit_is_a_row_with_its_reason_and_numbers(preset, knobs, reason):

@@ -9,7 +9,7 @@ from archmodels.workloads.operators import Attention, Embedding, Gemm, Vector
 GPU = Family(
     name="gpu",
     knobs=(*chip.KNOBS, *common.HBM_KNOBS, *common.CHIP_KNOBS, *common.SYSTEM_KNOBS),
-    coefficients=(*chip.COEFFICIENTS, *common.HBM_COEFFICIENTS, *common.COEFFICIENTS),
+    coefficients=(*chip.COEFFICIENTS, *chip.FITTED_COEFFICIENTS, *common.HBM_COEFFICIENTS, *common.COEFFICIENTS),
     components=chip.components,
     capacity_bytes=lambda designs: common.hbm_of(designs).capacity_bytes,
     arithmetic=chip.arithmetic,

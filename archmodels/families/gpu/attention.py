@@ -1,59 +1,98 @@
-"""Fused attention on a GPU. Each SM keeps a block of query rows, and key blocks pass through shared memory."""
+"""Fused attention on a GPU. A job keeps a block of query rows on one SM, and key blocks pass through shared memory."""
+
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from archmodels.dtypes import ACCUMULATOR_BYTES
 from archmodels.families.gpu.chip import EXPONENTIALS_PER_CYCLE, SMEM_BYTES_PER_CYCLE, Gpu
 from archmodels.families.gpu.gemm import MMA_SIDE
-from archmodels.families.gpu.memory import Traffic, from_hbm, overlapped_cycles
-from archmodels.kernels.attention import AttentionTile, sweep_keys
+from archmodels.families.gpu.memory import Traffic, from_hbm
 from archmodels.kernels.cost import Cost, Kernel, Usage
 from archmodels.kernels.residency import Shares
 from archmodels.limits import Limit
-from archmodels.tensors import round_up
+from archmodels.tensors import KIB, ceil_div, round_up
 from archmodels.workloads.operators import Attention, useful_macs
 
 BACKWARD_PRODUCTS = 2.5  # five for the forward pass's two: the scores are made again
+SCORE_INSTRUCTIONS = 13.0  # the online softmax, with the scale, the mask and the conversion to 16 bits
+KV_BYTES_IN_FLIGHT = 44 * KIB  # of one SM
+PACKED_JOB_SHARE = 1.25  # a job of several heads also merges its warps' sums
+MERGE_LAUNCHES = 2.0  # clearing the splits' sums, and merging them
+PREFILL_LAUNCHES = 2.0  # of a lone call: finding the sequences' offsets, and the rotary pass
+ROTARY_CYCLES = 0.5  # of one SM, for each element
 
-ATTENTION_TILES = (  # in 16s
-    *((1, 1, 1), (1, 2, 1), (1, 4, 1), (1, 8, 1), (2, 2, 1), (2, 4, 1), (4, 4, 1), (4, 8, 1), (8, 8, 1)),
-    *((1, 8, splits) for splits in (2, 4, 8, 16, 64)),
-    *((4, 4, splits) for splits in (4, 32)),
+
+class KeyTile(NamedTuple):
+    rows: Tensor  # powers of two, as are the keys
+    keys: Tensor  # under a causal mask, at most `rows` of them are taken
+    splits: Tensor  # SMs that share a row block's keys, without a mask; another kernel merges their results
+
+
+ATTENTION_TILES = (
+    *((16, 16, 1), (16, 32, 1), (16, 64, 1), (32, 32, 1), (64, 32, 1), (64, 64, 1), (128, 64, 1), (128, 128, 1)),
+    *((16, 64, splits) for splits in (2, 4, 8, 16, 32, 128)),
+    *((64, 64, splits) for splits in (4, 32)),
 )
 
 
-def _attention(chip: Gpu, op: Attention[Tensor], in_hbm: Shares, tile: AttentionTile) -> Cost:
-    sweep = sweep_keys(op, tile, torch.full_like(chip.multicast, MMA_SIDE), chip.sms)
-    rows, keys, width = tile.rows * MMA_SIDE, tile.keys * MMA_SIDE, op.key_dim + op.value_dim
-    products, steps = 1 + (BACKWARD_PRODUCTS - 1) * op.backward, sweep.busiest_steps
-    step_kv = keys * width * op.kv_bytes
-    tensor = steps * products * rows * keys * round_up(width, MMA_SIDE) * chip.cycles_per_mac
-    smem = steps * products * step_kv * (1 / SMEM_BYTES_PER_CYCLE)
-    exponentials = steps * rows * keys * (1 / EXPONENTIALS_PER_CYCLE)
-    vector = steps * sweep.step_vector_ops / chip.alus
+def _attention(chip: Gpu, op: Attention[Tensor], in_hbm: Shares, tile: KeyTile) -> Cost:
+    # Decode packs a group's heads into the rows of one job. Elsewhere each head has jobs of its own.
+    causal, width = op.causal > 0, op.key_dim + op.value_dim
+    packed_heads = torch.where(op.cached > op.causal, op.heads_per_group, 1.0)
+    streams, row_blocks = op.groups * op.heads_per_group / packed_heads, ceil_div(op.queries * packed_heads, tile.rows)
+    keys, splits = torch.where(causal, tile.keys.minimum(tile.rows), tile.keys), torch.where(causal, 1.0, tile.splits)
+    # The last row block sees every key. Under the mask, block i before it sees i x rows of them.
+    earlier_keys = (row_blocks - 1) * torch.where(causal, 0.5 * row_blocks * tile.rows, op.keys)
+    longest_job = ceil_div(ceil_div(op.keys, keys), splits)
+    mean_job = torch.where(causal, (earlier_keys / keys + longest_job) / row_blocks, longest_job)
+    jobs = streams * row_blocks * splits
+    waves = ceil_div(jobs, chip.sms)
+    steps = longest_job + (waves - 1) * mean_job  # of the busiest SM: the longest jobs are dealt first
+
+    products, step_kv = 1 + (BACKWARD_PRODUCTS - 1) * op.backward, keys * width * op.kv_bytes
+    step_ops = tile.rows * (keys * SCORE_INSTRUCTIONS + 2 * op.value_dim)  # the softmax, and rescaling the output
+    tensor = steps * (tile.rows * keys) * (products * round_up(width, MMA_SIDE) * chip.cycles_per_mac)
+    smem = steps * step_kv * (products * (1 / SMEM_BYTES_PER_CYCLE))
+    exponentials, vector = steps * (tile.rows * keys) * (1 / EXPONENTIALS_PER_CYCLE), steps * step_ops / chip.alus
     matrix, softmax = torch.maximum(tensor, smem), torch.maximum(exponentials, vector)
     compute = torch.maximum(matrix, softmax) + chip.softmax_exposed_share * torch.minimum(matrix, softmax)
+    waiting = steps * step_kv * (chip.latency_cycles * (1 / KV_BYTES_IN_FLIGHT))
+    job_ends = 1 + (waves - 1) * torch.where(packed_heads > 1, PACKED_JOB_SHARE, 1.0)
+    compute = torch.maximum(compute, waiting) + job_ends * chip.attention_job_cycles
 
-    staged = sweep.distinct_kv_bytes <= op.groups * chip.staging_bytes
-    hbm_kv = torch.where(staged, sweep.distinct_kv_bytes, sweep.kv_bytes) + sweep.appended_bytes
+    rows, key_bytes = op.groups * op.heads_per_group * op.queries, width * op.kv_bytes
+    query_bytes, output_bytes = rows * op.key_dim * op.input_bytes, rows * op.value_dim * op.input_bytes
+    appended_bytes = op.groups * op.queries * op.cached * key_bytes
+    kv_bytes = streams * (earlier_keys + op.keys) * key_bytes
+    is_split = torch.where(splits > 1, 1.0, 0.0)
+    partial_bytes = is_split * splits * (rows * op.value_dim * (2 * ACCUMULATOR_BYTES))  # to L2, and back
     trips = 1 + op.backward  # each tensor's gradient moves too
+    # The jobs of a group run side by side, so L2 fetches its keys once for each wave that they fill.
+    group_waves = ceil_div(op.heads_per_group / packed_heads * row_blocks, chip.sms)
+    kv_trips = torch.where(op.keys * key_bytes <= chip.staging_bytes, 1.0, group_waves)
+    hbm_kv = op.groups * op.keys * key_bytes * kv_trips + appended_bytes
     traffic = Traffic(
         sm=steps * step_kv,
-        l2=trips * (sweep.kv_bytes + sweep.query_bytes + sweep.appended_bytes + sweep.output_bytes),
-        hbm=trips * from_hbm(in_hbm, sweep.query_bytes, hbm_kv, sweep.output_bytes),
+        l2=trips * (kv_bytes + query_bytes * splits + appended_bytes + output_bytes) + partial_bytes,
+        hbm=trips * from_hbm(in_hbm, query_bytes, hbm_kv, output_bytes),
     )
-    fixed = chip.launch_cycles + chip.latency_cycles + chip.attention_call_cycles
-    fixed = fixed + torch.where(tile.splits > 1, chip.next_launch_cycles, 0.0)
-    cycles = fixed + overlapped_cycles(chip, torch.maximum(compute, steps * chip.latency_cycles), traffic.cycles(chip))
+    # A lone call first rotates its queries and keys, which a model does in its projection's epilogue.
+    rotated = chip.alone * op.groups * op.queries * (op.heads_per_group + 1) * op.key_dim
+    rotary = rotated * ROTARY_CYCLES / chip.sms
+    launches = is_split * MERGE_LAUNCHES + op.causal * chip.alone * PREFILL_LAUNCHES
+    other_kernels = launches * chip.launch_cycles + chip.attention_call_cycles + rotary
+    cycles = traffic.kernel_cycles(chip, compute) + other_kernels
 
     def account() -> Usage:
-        actions = {"smem": (1 + products) * sweep.kv_bytes, "vector_op": sweep.steps * sweep.step_vector_ops}
+        actions = {"smem": (1 + products) * kv_bytes, "vector_op": jobs * mean_job * step_ops}
         actions["register"] = useful_macs(op) * chip.register_bytes_per_mac
-        busy = {"tensor_core": tensor, "smem": smem, "sm_alu": vector, "exponential": exponentials}
+        busy = {"tensor_core": tensor, "smem": smem, "sm_alu": vector + rotary, "exponential": exponentials}
         return traffic.usage(chip, busy, actions)
 
-    shared_bytes = rows * op.key_dim * op.input_bytes + 2 * step_kv
+    shared_bytes = trips * tile.rows * op.key_dim * op.input_bytes + 2 * step_kv
     return Cost(cycles, [Limit("smem_capacity", shared_bytes, chip.shared_bytes)], account)
 
 
-ATTENTION = Kernel(_attention, tuple(map(AttentionTile._make, ATTENTION_TILES)))
+ATTENTION = Kernel(_attention, tuple(map(KeyTile._make, ATTENTION_TILES)))

@@ -27,11 +27,18 @@ COEFFICIENTS = (
     Knob("has_fp8", "", "1 where the tensor cores multiply fp8; otherwise it runs in 16 bits.", 0, 1, 1),
     Knob("multicast_sms", "", "SMs along each side of a cluster, which share their loads from L2.", 1, 4, 1),
     Knob("spare_sm_share", "", "Disabled SMs for each one that works. They take area and raise yield.", 0, 0.5),
-    Knob("sustained_clock_share", "", "Of clock_ghz, left by the power cap to busy tensor cores.", 0.5, 1, default=0.8),
-    Knob("stall_share", "", "Time lost where loads and compute take equally long.", 0, 1, default=0.2),
-    Knob("softmax_exposed_share", "", "Of attention's softmax, not hidden behind its products.", 0, 1, default=0.5),
-    Knob("attention_call_s", "s", "A lone attention call's setup, which a model pays once.", 0, 3e-5, default=8e-6),
-    Knob("quantize_call_s", "s", "Finding the scale of a lone 8-bit product's input.", 0, 3e-5, default=8e-6),
+)
+FITTED_COEFFICIENTS = tuple(
+    Knob(name, unit, meaning, low, high, default=default, fitted=True)
+    for name, unit, meaning, low, high, default in (
+        ("sustained_clock_share", "", "Of clock_ghz, left by the power cap to busy tensor cores.", 0.5, 1, 0.8),
+        ("stall_share", "", "Time lost where HBM and the SMs are equally busy.", 0, 1, 0.2),
+        ("hbm_ramp_s", "s", "Lost while a kernel's loads rise to HBM's full rate and die down.", 0, 1e-5, 5e-7),
+        ("softmax_exposed_share", "", "Of attention's softmax and products, the part not overlapped.", 0, 1, 0.5),
+        ("attention_job_s", "s", "An SM's start and end of one block of queries.", 0, 1e-5, 2e-6),
+        ("attention_call_s", "s", "Setting up a lone attention call. A model does not pay it.", 0, 3e-5, 5e-6),
+        ("quantize_call_s", "s", "Scaling a lone 8-bit product's input. A model does not pay it.", 0, 3e-5, 1e-5),
+    )
 )
 
 FP32_PASSES = 6  # three TF32 products, each at half the 16-bit rate
@@ -68,11 +75,14 @@ class Gpu(NamedTuple):
     staging_bytes: Tensor
     resident_bytes: Tensor
     latency_cycles: Tensor
-    launch_cycles: Tensor  # of an operator's first kernel
-    next_launch_cycles: Tensor
+    launch_cycles: Tensor
     stall_share: Tensor
     softmax_exposed_share: Tensor
     attention_call_cycles: Tensor
+    attention_job_cycles: Tensor
+    ramp_cycles: Tensor
+    host_cycles: Tensor  # around a lone operator
+    alone: Tensor  # 1 for an operator that is called by itself, 0 within a model
     quantizes: Tensor  # 1 where a product must first make its own input 8-bit
     quantize_call_cycles: Tensor
 
@@ -102,12 +112,14 @@ def resources(designs: Designs, arithmetic: Arithmetic, is_model: bool) -> Gpu:
         staging_bytes=l2_bytes * (1 - RESIDENT_SHARE),
         resident_bytes=l2_bytes * (RESIDENT_SHARE * is_model),
         latency_cycles=designs["memory_latency_s"] * clock_hz,
-        # The host's time around a lone operator already holds its launch.
-        launch_cycles=(designs["launch_s"] - alone * designs["host_overhead_s"]).clamp(min=0) * clock_hz,
-        next_launch_cycles=designs["launch_s"] * clock_hz,
+        launch_cycles=designs["launch_s"] * clock_hz,
         stall_share=designs["stall_share"],
         softmax_exposed_share=designs["softmax_exposed_share"],
         attention_call_cycles=alone * designs["attention_call_s"] * clock_hz,
+        attention_job_cycles=designs["attention_job_s"] * clock_hz,
+        ramp_cycles=designs["hbm_ramp_s"] * clock_hz,
+        host_cycles=alone * designs["host_overhead_s"] * clock_hz,
+        alone=torch.full_like(designs["has_fp8"], alone),
         quantizes=alone * arithmetic.is_int8,
         quantize_call_cycles=designs["quantize_call_s"] * clock_hz,
     )

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from archmodels.dtypes import ACCUMULATOR_BYTES
 from archmodels.families.gpu.chip import SMEM_BYTES_PER_CYCLE, Gpu
-from archmodels.families.gpu.memory import Traffic, from_hbm, overlapped_cycles
+from archmodels.families.gpu.memory import Traffic, from_hbm
 from archmodels.kernels.cost import Cost, Kernel, Usage
 from archmodels.kernels.gemm import gemm_bytes, pack_groups
 from archmodels.kernels.residency import Shares
@@ -16,6 +16,8 @@ from archmodels.tensors import ceil_div, floor_div
 from archmodels.workloads.operators import Gemm, useful_macs
 
 MMA_SIDE = 16.0
+STAGE_LATENCIES = 1.25  # from a stage's first request to its last byte
+TALL_SETUP_LATENCIES = 0.4  # the deeper prologue of kernels for more rows than one instruction takes
 QUANTIZE_BYTES = 5.0  # a 16-bit input is read for its largest value, read again, and written in 8 bits
 
 
@@ -61,7 +63,7 @@ def _gemm(chip: Gpu, op: Gemm[Tensor], in_hbm: Shares, tile: GemmTile) -> Cost:
     tensor = waves * steps * (tile.m * tile.n * tile.k) * chip.cycles_per_mac
     smem = waves * steps * stage_bytes * (1 / SMEM_BYTES_PER_CYCLE)
     vector = waves * (tile.m * tile.n) * (1 + op.epilogue_ops) / chip.alus
-    waiting = waves * steps * chip.latency_cycles / (tile.stages - 1)
+    waiting = waves * steps * (chip.latency_cycles * STAGE_LATENCIES) / (tile.stages - 1)
     compute = torch.maximum(torch.maximum(tensor, smem), waiting) + vector
 
     is_split = torch.where(tile.splits > 1, 1.0, 0.0)
@@ -80,9 +82,10 @@ def _gemm(chip: Gpu, op: Gemm[Tensor], in_hbm: Shares, tile: GemmTile) -> Cost:
     )
     quantized_bytes = chip.quantizes * once.input * QUANTIZE_BYTES
     quantize = Traffic(quantized_bytes / chip.sms, quantized_bytes, quantized_bytes)
-    fixed = chip.launch_cycles + chip.latency_cycles + is_split * chip.next_launch_cycles
-    fixed = fixed + chip.quantizes * chip.quantize_call_cycles + quantize.cycles(chip)
-    cycles = fixed + overlapped_cycles(chip, compute, traffic.cycles(chip))
+    other_kernels = is_split * (chip.launch_cycles + chip.latency_cycles)
+    other_kernels = other_kernels + chip.quantizes * chip.quantize_call_cycles + quantize.cycles(chip)
+    setup = torch.where(op.m > MMA_SIDE, chip.latency_cycles * TALL_SETUP_LATENCIES, 0.0)
+    cycles = traffic.kernel_cycles(chip, compute, setup) + other_kernels
 
     def account() -> Usage:
         staged_bytes = once.input * columns + once.weights * rows

@@ -39,12 +39,17 @@ class Traffic(NamedTuple):
     def cycles(self, chip: Gpu) -> Tensor:
         return largest(*self.busy_cycles(chip).values())
 
+    def kernel_cycles(self, chip: Gpu, compute: Tensor, setup: Size = 0.0) -> Tensor:
+        """One kernel that moves these bytes while its busiest SM computes."""
+        busy = self.busy_cycles(chip)
+        on_chip, off_chip = torch.maximum(compute, busy["l2"]), torch.maximum(busy["hbm"], busy["die_link"])
+        # Nothing schedules HBM's queues, so when they are about as busy as the SMs, each keeps stalling the other.
+        longer, shorter = torch.maximum(on_chip, off_chip), torch.minimum(on_chip, off_chip)
+        stalls = chip.stall_share * shorter * (shorter / longer)
+        # Time on the host's clock around a lone call already holds the kernel's start.
+        start = chip.launch_cycles + chip.latency_cycles + setup + torch.minimum(busy["hbm"], chip.ramp_cycles)
+        return (start - chip.host_cycles).clamp(min=0) + longer + stalls
+
     def usage(self, chip: Gpu, busy_cycles: dict[str, Tensor], actions: dict[str, Tensor]) -> Usage:
         moved = {"l2": self.l2 + self.hbm, "across_die": self.l2, "hbm": self.hbm}
         return Usage(busy_cycles | self.busy_cycles(chip), actions | moved | {"die_link": self.hbm * chip.remote_share})
-
-
-def overlapped_cycles(chip: Gpu, first: Tensor, second: Tensor) -> Tensor:
-    """Nothing schedules a GPU's queues, so two that are almost equally busy keep stalling each other."""
-    longer, shorter = torch.maximum(first, second), torch.minimum(first, second)
-    return longer + chip.stall_share * shorter * (shorter / longer)

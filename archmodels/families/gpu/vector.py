@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from archmodels.families.gpu.chip import EXPONENTIALS_PER_CYCLE, Gpu
-from archmodels.families.gpu.memory import Traffic, from_hbm, overlapped_cycles
+from archmodels.families.gpu.memory import Traffic, from_hbm
 from archmodels.kernels.cost import Cost, Kernel
 from archmodels.kernels.gather import gather_rows
 from archmodels.kernels.residency import Shares
@@ -13,27 +13,31 @@ from archmodels.workloads.layers import GELU, SOFTMAX
 from archmodels.workloads.operators import Embedding, Vector
 
 SECTOR_BYTES = 32.0
-GATHERS_IN_FLIGHT = 64.0  # one for each of an SM's warps
+ROWS_IN_FLIGHT = 8.0  # of one SM; a row that its share of shared memory cannot hold is read in every pass
+SOFTMAX_INSTRUCTIONS = 32.0  # outside attention: two full-precision exponentials and a division
+GATHERS_IN_FLIGHT = 128.0  # two for each of an SM's warps
 
 
 def _vector(chip: Gpu, op: Vector[Tensor], in_hbm: Shares, tile: object) -> Cost:
     elements, read_bytes = op.rows * op.columns, op.input_bytes + op.side_bytes
     sm_elements = torch.where(op.passes > 1, ceil_div(op.rows, chip.sms) * op.columns, ceil_div(elements, chip.sms))
-    reads = torch.where(op.columns * read_bytes > chip.shared_bytes, op.passes, 1.0)
+    is_softmax = op.ops == SOFTMAX.ops
+    passes = torch.where(is_softmax, 2.0, op.passes)  # the maximum and the sum are found together
+    reads = torch.where(ROWS_IN_FLIGHT * op.columns * read_bytes > chip.shared_bytes, passes, 1.0)
     element_bytes = read_bytes * reads + op.output_bytes
     traffic = Traffic(
         sm=sm_elements * element_bytes,
         l2=elements * element_bytes,
         hbm=from_hbm(in_hbm, elements * read_bytes * reads, 0.0, elements * op.output_bytes),
     )
-    has_exponential = (op.ops == SOFTMAX.ops) | (op.ops == GELU.ops)
+    has_exponential = is_softmax | (op.ops == GELU.ops)
     busy = {
-        "sm_alu": sm_elements * op.ops / chip.alus,
+        "sm_alu": sm_elements * torch.where(is_softmax, SOFTMAX_INSTRUCTIONS, op.ops) / chip.alus,
         "exponential": sm_elements * has_exponential / EXPONENTIALS_PER_CYCLE,
     }
-    cycles = overlapped_cycles(chip, largest(*busy.values()), traffic.cycles(chip))
+    cycles = traffic.kernel_cycles(chip, largest(*busy.values()))
     actions = {"vector_op": elements * op.ops, "smem": elements * read_bytes * op.passes}
-    return Cost(chip.launch_cycles + chip.latency_cycles + cycles, [], lambda: traffic.usage(chip, busy, actions))
+    return Cost(cycles, [], lambda: traffic.usage(chip, busy, actions))
 
 
 def _embedding(chip: Gpu, op: Embedding[Tensor], in_hbm: Shares, tile: object) -> Cost:
@@ -48,7 +52,7 @@ def _embedding(chip: Gpu, op: Embedding[Tensor], in_hbm: Shares, tile: object) -
         "sm_alu": gather.core_ops / chip.alus,
         "latency": gather.core_requests * chip.latency_cycles / GATHERS_IN_FLIGHT,
     }
-    cycles = chip.launch_cycles + chip.latency_cycles + largest(traffic.cycles(chip), *busy.values())
+    cycles = traffic.kernel_cycles(chip, largest(*busy.values()))
     return Cost(cycles, [], lambda: traffic.usage(chip, busy, {"vector_op": gather.ops, "smem": moved}))
 
 
