@@ -4,10 +4,12 @@ from typing import Any
 
 import torch
 
+from archmodels.execution.embedding import EMBEDDING
 from archmodels.execution.machine import Machine
 from archmodels.execution.records import Execution, Kind, Problem
+from archmodels.workloads.operators import Embedding
 
-KINDS: dict[type, Kind] = {}
+KINDS: dict[type, Kind] = {Embedding: EMBEDDING}
 
 
 @torch.no_grad()

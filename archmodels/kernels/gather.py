@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from archmodels.tensors import Size, ceil_div, round_up
@@ -31,3 +32,11 @@ def gather_rows(op: Embedding[Tensor], cores: Size, granule_bytes: Size) -> Gath
         row_bytes=op.lookups * trips * round_up((op.width * op.weight_bytes).ceil(), granule_bytes),
         bag_bytes=op.bags * op.width * op.output_bytes,
     )
+
+
+def gather_cycles(gather: Gather, window: float, wait: Tensor, transfer: Tensor, adding: Tensor) -> Tensor:
+    """From the first id's arrival. A core asks for `window` rows at a time, and adds them during the next `wait`."""
+    ids = transfer * gather.id_bytes / (gather.id_bytes + gather.row_bytes + gather.bag_bytes)
+    work, full_rounds = torch.maximum(transfer - ids, adding), ceil_div(gather.core_requests, window) - 1
+    early_work = work * full_rounds * window / gather.core_requests
+    return ids + wait + torch.maximum(full_rounds * wait, early_work) + work - early_work

@@ -5,11 +5,11 @@ import io
 import re
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
-import pandas as pd
+import pyarrow as pa
 
 from explorer.errors import nearest, refusal
 from explorer.inputs.sheet import Sheet
@@ -18,7 +18,7 @@ SEPARATORS = ",;\t|"
 MOST_BYTES = 10_000_000
 MOST_ROWS_ABOVE_HEADER = 50
 MOST_COLUMNS = 1000
-ROWS_PER_BLOCK = 1 << 16  # turned into compact columns at a time
+ROWS_PER_BLOCK = 1 << 12  # turned into compact columns at a time
 NOTES = ("# ", "```")  # how a comment and a code fence begin; a spreadsheet's #N/A is neither
 
 
@@ -51,7 +51,7 @@ def read_rows(path: Path, most_bytes: int = MOST_BYTES) -> Iterator[Row]:
     reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=True), 1
     try:
         for fields in reader:
-            cells = [field.strip() for field in fields]
+            cells = list(map(str.strip, fields))
             while cells and not cells[-1]:
                 cells.pop()
             if cells:
@@ -77,12 +77,12 @@ def read_table(
                     f"has {len(row.cells)} values, but the header names {len(names)} columns. "
                     "Write numbers with no separators, and put text that holds one in quotes.",
                 )
-        block_cells = pd.DataFrame([row.cells for row in kept], index=[row.line for row in kept], dtype="str")
-        blocks.append(block_cells.reindex(columns=range(len(names))).fillna("").astype("str"))
+        columns = zip_longest(names, *(row.cells for row in kept), fillvalue="")
+        texts = {name: pa.array(cells, pa.string()) for name, *cells in columns if name}
+        blocks.append(pa.table(texts | {"": pa.array([row.line for row in kept], pa.int64())}))
     if not sum(map(len, blocks)):
         raise refusal(str(path), "has a header, but no rows below it.")
-    cells = pd.concat(blocks).set_axis(names, axis=1)
-    return Sheet(path, cells[[name for name in names if name]], "line")
+    return Sheet(path, pa.concat_tables(blocks).to_pandas().set_index("").rename_axis(None), "line")
 
 
 def column_names(given: Sequence[str], aliases: Mapping[str, str]) -> list[str]:

@@ -23,7 +23,7 @@ def find_files(given: Mapping[str, object], folder: Path = Path(), place: str = 
     files = {}
     for name, value in given.items():
         if not isinstance(value, str | os.PathLike):
-            if pd.api.types.is_scalar(value) and pd.isna(value):  # type: ignore[call-overload, unused-ignore]
+            if pd.api.types.is_scalar(value) and pd.isna(value):
                 continue
             raise refusal(place, f"{name} must be the path of a file, but it is {str(value)[:40]}.")
         path = folder / os.path.expanduser(value)  # noqa: PTH111 (Path's own raises on an unknown ~user)

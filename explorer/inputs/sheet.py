@@ -76,7 +76,7 @@ class Sheet:
 
 def label(value: object) -> str:
     """A name or a number in one spelling, so that `Users` is `users` and `3.0` is `3`."""
-    spelled = "" if pd.isna(value) else str(value)  # type: ignore[call-overload]
+    spelled = "" if pd.isna(value) else str(value)
     text = unicodedata.normalize("NFKC", spelled).strip().rstrip(".").casefold()
     try:
         return str(_whole_number(text, 0, LARGEST))

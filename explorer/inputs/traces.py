@@ -107,7 +107,7 @@ def _read_parquet(path: Path) -> Sheet:
 
 def _read_array(path: Path) -> _Lookups:
     try:
-        array = np.lib.format.open_memmap(path, mode="r")  # type: ignore[no-untyped-call, unused-ignore]
+        array = np.lib.format.open_memmap(path, mode="r")
     except (OSError, ValueError) as error:
         raise refusal(str(path), f"cannot be read as an array that numpy.save wrote: {error}.") from None
     if array.ndim not in (1, 2) or array.dtype.kind not in "iuf":

@@ -6,12 +6,11 @@ from torch import Tensor
 from archmodels.families.davinci.chip import DaVinci
 from archmodels.families.davinci.global_memory import Traffic, burst_cycles, from_hbm
 from archmodels.kernels.cost import Cost, Kernel, Usage
-from archmodels.kernels.gather import gather_rows
+from archmodels.kernels.gather import gather_cycles, gather_rows
 from archmodels.kernels.pipeline import double_buffered_cycles
 from archmodels.kernels.residency import Shares
 from archmodels.kernels.vector import VectorTile, stream_rows, vector_tiles
 from archmodels.limits import Limit
-from archmodels.tensors import largest
 from archmodels.workloads.operators import Embedding, Vector
 
 GRANULE_BYTES = 32.0
@@ -62,7 +61,8 @@ def _embedding(chip: DaVinci, op: Embedding[Tensor], in_hbm: Shares, tile: objec
         "vector": gather.core_ops / chip.vector_alus,
         "latency": gather.core_requests * chip.latency_cycles / MTE_REQUESTS_IN_FLIGHT,
     }
-    cycles = chip.launch_cycles + chip.latency_cycles + largest(traffic.cycles(chip), *busy.values())
+    gathering = gather_cycles(gather, MTE_REQUESTS_IN_FLIGHT, chip.latency_cycles, traffic.cycles(chip), busy["vector"])
+    cycles = chip.launch_cycles + chip.latency_cycles + gathering
     return Cost(cycles, [], lambda: traffic.usage(chip, busy, {"vector_op": gather.ops, "unified_buffer": 2 * moved}))
 
 

@@ -6,7 +6,7 @@ from torch import Tensor
 from archmodels.families.gpu.chip import EXPONENTIALS_PER_CYCLE, Gpu
 from archmodels.families.gpu.memory import Traffic, from_hbm
 from archmodels.kernels.cost import Cost, Kernel
-from archmodels.kernels.gather import gather_rows
+from archmodels.kernels.gather import gather_cycles, gather_rows
 from archmodels.kernels.residency import Shares
 from archmodels.tensors import ceil_div, largest
 from archmodels.workloads.layers import GELU, SOFTMAX
@@ -52,7 +52,8 @@ def _embedding(chip: Gpu, op: Embedding[Tensor], in_hbm: Shares, tile: object) -
         "sm_alu": gather.core_ops / chip.alus,
         "latency": gather.core_requests * chip.latency_cycles / GATHERS_IN_FLIGHT,
     }
-    cycles = traffic.kernel_cycles(chip, largest(*busy.values()))
+    gathering = gather_cycles(gather, GATHERS_IN_FLIGHT, chip.latency_cycles, traffic.cycles(chip), busy["sm_alu"])
+    cycles = traffic.kernel_cycles(chip, gathering)
     return Cost(cycles, [], lambda: traffic.usage(chip, busy, {"vector_op": gather.ops, "smem": moved}))
 
 

@@ -11,7 +11,7 @@ from archmodels.families.tpu.dma import Routes
 from archmodels.families.tpu.sparse_dataflow import on_sparse_cores
 from archmodels.families.tpu.tensor_core import usage
 from archmodels.kernels.cost import Cost, Kernel, Usage
-from archmodels.kernels.gather import gather_rows
+from archmodels.kernels.gather import gather_cycles, gather_rows
 from archmodels.tensors import largest, total
 from archmodels.workloads.operators import Embedding
 
@@ -23,10 +23,10 @@ def _on_tensor_cores(chip: Tpu, op: Embedding[Tensor], routes: Routes) -> tuple[
     gather = gather_rows(op, chip.cores, DMA_GRANULE_BYTES)
     moved = (gather.id_bytes, gather.row_bytes, gather.bag_bytes)
     # The scalar core issues at most one request a cycle, and a row in CMEM comes without HBM's latency.
-    waits = gather.core_requests * (routes.second.hbm * chip.latency_cycles / DMA_REQUESTS_IN_FLIGHT).clamp(min=1)
-    vpu = gather.core_ops / chip.vector_alus
+    wait = (routes.second.hbm * chip.latency_cycles).clamp(min=DMA_REQUESTS_IN_FLIGHT)
+    waits, vpu = gather.core_requests * wait / DMA_REQUESTS_IN_FLIGHT, gather.core_ops / chip.vector_alus
     used = usage(chip, routes, moved, {"vpu": vpu, "latency": waits}, gather.ops, gather.row_bytes + gather.bag_bytes)
-    return largest(routes.cycles(*moved), waits, vpu) + chip.latency_cycles, used
+    return chip.latency_cycles + gather_cycles(gather, DMA_REQUESTS_IN_FLIGHT, wait, routes.cycles(*moved), vpu), used
 
 
 def _embedding(chip: Tpu, op: Embedding[Tensor], routes: Routes, tile: object) -> Cost:

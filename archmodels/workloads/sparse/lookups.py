@@ -11,7 +11,7 @@ from torch import Tensor
 from archmodels.knobs import Designs
 from archmodels.tensors import ceil_div, total
 from archmodels.workloads.layers import Layers
-from archmodels.workloads.operators import Embedding, Operator
+from archmodels.workloads.operators import Operator
 from archmodels.workloads.sparse import zipf
 from archmodels.workloads.sparse.features import Features
 from archmodels.workloads.sparse.layout import Layout, Skew
@@ -54,7 +54,9 @@ def look_up(stacks: list[Stack], designs: Designs) -> list[Operator]:
         lookups, distinct, bags, in_bags, *skew = _counts(stack, designs).unbind()
         ones = lookups.clamp(min=1)  # a stack that the batch never names still starts its units
         shape = Layers(designs).embedding(ones, distinct.clamp(min=1), bags.clamp(min=1), stack.width)
-        shape = Embedding(*shape[:7], in_bags.clamp(min=1) / ones, *skew)
+        shape = shape._replace(
+            bag_distinct_share=in_bags.clamp(min=1) / ones, **dict(zip(Skew._fields, skew, strict=True))
+        )
         operators.append(Operator("embed" if len(stacks) == 1 else f"embed{number}", shape))
     return operators
 
