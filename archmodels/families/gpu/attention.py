@@ -20,7 +20,7 @@ SCORE_INSTRUCTIONS = 13.0  # the online softmax, with the scale, the mask and th
 KV_BYTES_IN_FLIGHT = 44 * KIB  # of one SM
 PACKED_JOB_SHARE = 1.25  # a job of several heads also merges its warps' sums
 MERGE_LAUNCHES = 2.0  # clearing the splits' sums, and merging them
-PREFILL_LAUNCHES = 2.0  # of a lone call: finding the sequences' offsets, and the rotary pass
+PREFILL_LAUNCHES = 2.0  # finding the sequences' offsets, and the rotary pass
 ROTARY_CYCLES = 0.5  # of one SM, for each element
 
 
@@ -78,11 +78,11 @@ def _attention(chip: Gpu, op: Attention[Tensor], in_hbm: Shares, tile: KeyTile) 
         l2=trips * (kv_bytes + query_bytes * splits + appended_bytes + output_bytes) + partial_bytes,
         hbm=trips * from_hbm(in_hbm, query_bytes, hbm_kv, output_bytes),
     )
-    # A lone call first rotates its queries and keys, which a model does in its projection's epilogue.
-    rotated = chip.alone * op.groups * op.queries * (op.heads_per_group + 1) * op.key_dim
+    # A call that uses the KV cache first finds its pages, and rotates the new queries and keys on their way there.
+    rotated = op.cached * op.groups * op.queries * (op.heads_per_group + 1) * op.key_dim
     rotary = rotated * ROTARY_CYCLES / chip.sms
-    launches = is_split * MERGE_LAUNCHES + op.causal * chip.alone * PREFILL_LAUNCHES
-    other_kernels = launches * chip.launch_cycles + chip.attention_call_cycles + rotary
+    launches = is_split * MERGE_LAUNCHES + op.causal * op.cached * PREFILL_LAUNCHES
+    other_kernels = launches * chip.launch_cycles + op.cached * chip.attention_call_cycles + rotary
     cycles = traffic.kernel_cycles(chip, compute) + other_kernels
 
     def account() -> Usage:

@@ -36,7 +36,7 @@ FITTED_COEFFICIENTS = tuple(
         ("hbm_ramp_s", "s", "Lost while a kernel's loads rise to HBM's full rate and die down.", 0, 1e-5, 5e-7),
         ("softmax_exposed_share", "", "Of attention's softmax and products, the part not overlapped.", 0, 1, 0.5),
         ("attention_job_s", "s", "An SM's start and end of one block of queries.", 0, 1e-5, 2e-6),
-        ("attention_call_s", "s", "Setting up a lone attention call. A model does not pay it.", 0, 3e-5, 5e-6),
+        ("attention_call_s", "s", "Preparing the KV cache for one attention call.", 0, 3e-5, 5e-6),
         ("quantize_call_s", "s", "Scaling a lone 8-bit product's input. A model does not pay it.", 0, 3e-5, 1e-5),
     )
 )
@@ -82,7 +82,7 @@ class Gpu(NamedTuple):
     attention_job_cycles: Tensor
     ramp_cycles: Tensor
     host_cycles: Tensor  # around a lone operator
-    alone: Tensor  # 1 for an operator that is called by itself, 0 within a model
+    warm_bytes: Tensor  # a lone operator is called again and again, so this many of its pages are already mapped
     quantizes: Tensor  # 1 where a product must first make its own input 8-bit
     quantize_call_cycles: Tensor
 
@@ -115,11 +115,11 @@ def resources(designs: Designs, arithmetic: Arithmetic, is_model: bool) -> Gpu:
         launch_cycles=designs["launch_s"] * clock_hz,
         stall_share=designs["stall_share"],
         softmax_exposed_share=designs["softmax_exposed_share"],
-        attention_call_cycles=alone * designs["attention_call_s"] * clock_hz,
+        attention_call_cycles=designs["attention_call_s"] * clock_hz,
         attention_job_cycles=designs["attention_job_s"] * clock_hz,
         ramp_cycles=designs["hbm_ramp_s"] * clock_hz,
         host_cycles=alone * designs["host_overhead_s"] * clock_hz,
-        alone=torch.full_like(designs["has_fp8"], alone),
+        warm_bytes=alone * l2_bytes + 1,
         quantizes=alone * arithmetic.is_int8,
         quantize_call_cycles=designs["quantize_call_s"] * clock_hz,
     )

@@ -46,8 +46,9 @@ class Traffic(NamedTuple):
         # Nothing schedules HBM's queues, so when they are about as busy as the SMs, each keeps stalling the other.
         longer, shorter = torch.maximum(on_chip, off_chip), torch.minimum(on_chip, off_chip)
         stalls = chip.stall_share * shorter * (shorter / longer)
+        ramp = torch.minimum(busy["hbm"], chip.ramp_cycles * (self.hbm / chip.warm_bytes).clamp(max=1))
         # Time on the host's clock around a lone call already holds the kernel's start.
-        start = chip.launch_cycles + chip.latency_cycles + setup + torch.minimum(busy["hbm"], chip.ramp_cycles)
+        start = chip.launch_cycles + chip.latency_cycles + setup + ramp
         return (start - chip.host_cycles).clamp(min=0) + longer + stalls
 
     def usage(self, chip: Gpu, busy_cycles: dict[str, Tensor], actions: dict[str, Tensor]) -> Usage:
