@@ -5,7 +5,7 @@ import io
 import re
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice, zip_longest
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ SEPARATORS = ",;\t|"
 MOST_BYTES = 10_000_000
 MOST_ROWS_ABOVE_HEADER = 50
 MOST_COLUMNS = 1000
-ROWS_PER_BLOCK = 1 << 12  # turned into compact columns at a time
+ROWS_PER_BLOCK = 1 << 16  # turned into compact columns at a time
 NOTES = ("# ", "```")  # how a comment and a code fence begin; a spreadsheet's #N/A is neither
 
 
@@ -68,18 +68,8 @@ def read_table(
     rows = read_rows(path, most_bytes)
     names = _find_header(path, rows, required, aliases or {})
     blocks = []
-    while block := list(islice(rows, ROWS_PER_BLOCK)):
-        kept = [row for row in block if not row.cells[0].startswith(NOTES)]
-        for row in kept:
-            if len(row.cells) > len(names):
-                raise refusal(
-                    f"{path}, line {row.line}",
-                    f"has {len(row.cells)} values, but the header names {len(names)} columns. "
-                    "Write numbers with no separators, and put text that holds one in quotes.",
-                )
-        columns = zip_longest(names, *(row.cells for row in kept), fillvalue="")
-        texts = {name: pa.array(cells, pa.string()) for name, *cells in columns if name}
-        blocks.append(pa.table(texts | {"": pa.array([row.line for row in kept], pa.int64())}))
+    while (first := next(rows, None)) is not None:
+        blocks.append(_as_columns(path, names, chain([first], islice(rows, ROWS_PER_BLOCK))))
     if not sum(map(len, blocks)):
         raise refusal(str(path), "has a header, but no rows below it.")
     return Sheet(path, pa.concat_tables(blocks).to_pandas().set_index("").rename_axis(None), "line")
@@ -100,6 +90,24 @@ def check_columns(names: Sequence[str], required: Sequence[str], place: str) -> 
     for name in filter(None, names):
         if names.count(name) > 1:
             raise refusal(place, f"two columns are both {name!r}. Keep one.")
+
+
+def _as_columns(path: Path, names: Sequence[str], rows: Iterator[Row]) -> pa.Table:
+    """The column with no name holds each row's line."""
+    width, lines, flat = len(names), [], []  # one flat list, since a list for each row keeps the collector busy
+    for line, cells in rows:
+        if cells[0].startswith(NOTES):
+            continue
+        if len(cells) > width:
+            raise refusal(
+                f"{path}, line {line}",
+                f"has {len(cells)} values, but the header names {width} columns. "
+                "Write numbers with no separators, and put text that holds one in quotes.",
+            )
+        lines.append(line)
+        flat += cells + [""] * (width - len(cells))
+    texts = {name: pa.array(flat[place::width], pa.string()) for place, name in enumerate(names) if name}
+    return pa.table(texts | {"": pa.array(lines, pa.int64())})
 
 
 def _cells_between(separator: str, line: str) -> int:

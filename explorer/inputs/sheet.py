@@ -50,9 +50,9 @@ class Sheet:
         return numbers
 
     def numbers(self, name: str, low: float, high: float) -> list[float]:
-        """A column of text as real numbers."""
+        """A column of text as real numbers, with a decimal point or comma."""
         column = self.cells[name]
-        numbers = pd.to_numeric(column, errors="coerce").astype(float).tolist()
+        numbers = pd.to_numeric(column.str.replace(",", "."), errors="coerce").astype(float).tolist()
         for position, (text, number) in enumerate(zip(column, numbers, strict=True)):
             if GROUPED.fullmatch(text):
                 cause = f"{name} = {text} may have a thousands separator. Leave it out, or add a 0 to a fraction."

@@ -53,4 +53,6 @@ def _names(sheet: Sheet) -> list[str]:
     for position, code in enumerate(codes):
         if code != position:
             raise sheet.refuse(position, f"table {names[code]!r} is listed twice. Keep one.")
+    if len(names) > 1 and names[-1] in ("total", "totals", "sum", "grand total"):
+        raise sheet.refuse(len(names) - 1, f"{names[-1]!r} looks like a row of totals. Delete it, or rename the table.")
     return names
