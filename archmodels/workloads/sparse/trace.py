@@ -9,6 +9,7 @@ from torch import Tensor
 from archmodels.workloads.sparse.layout import Layout, Skew, Spread
 
 MOST_ROWS = 2**36  # of one table, so that a table and a row make one int64 key
+MOST_COUNTS_KEPT = 4096  # for a sweep's later chunks
 
 
 class Ids(NamedTuple):
@@ -76,6 +77,8 @@ class Trace:
         """The ids are gone through once for each number of cores and tiles, whatever the channels."""
         key = (samples, shards, layout.cores, layout.tiles)
         if key not in self._counts:
+            if len(self._counts) >= MOST_COUNTS_KEPT:
+                self._counts.clear()
             if self._part is None or self._part[0] != (samples, shards):
                 ids = self.on_busiest_chip(samples, shards)
                 self._part = ((samples, shards), ids.slot[ids.is_new_row], ids.bag[ids.is_new_in_bag], totals(ids))

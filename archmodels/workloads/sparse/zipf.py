@@ -39,6 +39,7 @@ def draw(
     return Trace.of(sample, table_of, row, samples)
 
 
+@lru_cache(maxsize=8)
 def expected_rows(rows: tuple[int, ...], ids_per_sample: tuple[float, ...], exponent: float, samples: int) -> float:
     """The distinct rows that so many samples name, in all these tables."""
     named = 0.0
