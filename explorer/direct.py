@@ -1,6 +1,7 @@
 """Designs given as keyword arguments, with no sweep file and nothing written."""
 
 import math
+import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 from archmodels import evaluation
 from archmodels.registry import KNOBS
 from archmodels.workloads.operators import Workload
+from explorer.calibration import read_calibration
 from explorer.engine import Engine
 from explorer.errors import InputError
 from explorer.inputs.files import bind_files, find_files, path_knobs
@@ -22,18 +24,28 @@ from explorer.values import as_array, check_fits_in_memory, encode_array, encode
 
 
 def evaluate(
-    preset: str, workload: str, /, *, device: str = "auto", compile: str = "auto", **knobs: object
+    preset: str,
+    workload: str,
+    /,
+    *,
+    device: str = "auto",
+    compile: str = "auto",
+    calibration: str | os.PathLike[str] | None = None,
+    **knobs: object,
 ) -> pd.DataFrame:
     """One row for each design, with the columns of a run.
 
     A knob takes one value, or a list, range, array, tensor or Series of them. These broadcast as in NumPy: equal
     lengths pair up, and a column against a row makes a grid. Knobs not given keep the preset's or workload's value.
+    `calibration` is a TOML file of coefficients and technology figures.
     """
-    found, model = find_preset(preset), find_workload(workload)
+    found, model = read_calibration(calibration).apply(find_preset(preset)), find_workload(workload)
     parts = []
     for files, others, ids in _by_files(model, knobs):
         table = _evaluate(Subject(found, bind_files(model, files), files), others, device, compile)
-        parts.append(table if ids is None else table.set_column(0, "design_id", pa.array(ids)))
+        if ids is not None:  # with no other knob, one row stands for all of these files' designs
+            table = table.take(np.arange(len(ids)) % len(table)).set_column(0, "design_id", pa.array(ids))
+        parts.append(table)
     rows = pa.concat_tables(parts)
     frame: pd.DataFrame = (rows if len(parts) == 1 else rows.sort_by("design_id")).to_pandas()
     return frame
@@ -53,7 +65,8 @@ def _by_files(
     groups = pd.DataFrame({name: flat[name] for name in paths}).groupby(list(paths), dropna=False, sort=False).ngroup()
     for group in groups.unique():
         ids = np.flatnonzero(groups == group)
-        yield find_files({name: flat[name][ids[0]] for name in paths}), {name: flat[name][ids] for name in others}, ids
+        some = {name: flat[name][ids] for name in others}
+        yield find_files({name: flat[name][ids[0]] for name in paths}), some, ids
 
 
 def _evaluate(subject: Subject, knobs: Mapping[str, object], device: str, compile: str) -> pa.Table:
@@ -78,9 +91,9 @@ def _evaluate(subject: Subject, knobs: Mapping[str, object], device: str, compil
     return pa.concat_tables(tables)
 
 
-def describe(preset: str, /, **knobs: object) -> dict[str, Any]:
+def describe(preset: str, /, *, calibration: str | os.PathLike[str] | None = None, **knobs: object) -> dict[str, Any]:
     """One chip's knobs and spec sheet, and whether it can be built. None stands where a figure does not apply."""
-    found = find_preset(preset)
+    found = read_calibration(calibration).apply(find_preset(preset))
     values = settle(found, knobs)
     sheet = evaluation.describe(found, encode_fixed(found.knobs, values, torch.device("cpu")))
     figures = to_arrow(sheet, 1, {name: column for name, column in DECLARED.items() if name in sheet}).to_pylist()[0]

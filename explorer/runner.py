@@ -33,14 +33,16 @@ def run(
     *,
     device: str = "auto",
     compile: str = "auto",
+    calibration: str | os.PathLike[str] | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> Run:
     """Evaluates a shipped sweep or a sweep file into `out`, by default results/NAME.
 
     A folder that holds the same sweep is resumed; any other that is not empty is refused.
+    `calibration` is a TOML file of coefficients and technology figures, which the manifest keeps.
     `progress` is called with the designs done and their total.
     """
-    resolved = read_sweep(sweep)
+    resolved = read_sweep(sweep, calibration)
     engine = Engine(device, compile, resolved.designs_by_family)
     store = Store(resolved.default_folder if out is None else Path(out).expanduser())
     manifest = store.claim(_new_manifest(resolved, engine))

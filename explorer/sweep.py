@@ -5,13 +5,15 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from itertools import product
 from pathlib import Path
 from typing import Any
 
+from archmodels.presets.calibration import Calibration
 from archmodels.workloads.operators import Workload
 from explorer.axes import Continuous, parse_axis
+from explorer.calibration import read_calibration
 from explorer.errors import advice, nearest, one_of, refusal
 from explorer.goals import Goals, parse_goals
 from explorer.inputs.files import bind_files, file_hash, find_files, path_knobs
@@ -35,6 +37,7 @@ class Sweep:
     shares: tuple[int, ...]  # designs evaluated in each space; their ids follow on in this order
     cautions: tuple[str, ...]  # legal, but probably not what was meant
     file_hashes: Mapping[str, str]  # SHA-256 by path, of the files that knobs name
+    calibration: Calibration  # already in the spaces' presets
 
     @property
     def size(self) -> int:
@@ -65,6 +68,7 @@ class Sweep:
             **self.goals.to_json(),
             "workload": self.spaces[0].subject.workload.name,
             **({"files": dict(self.file_hashes)} if self.file_hashes else {}),
+            "calibration": asdict(self.calibration),
             "search": {"method": self.method, "seed": self.seed},
             "spaces": [
                 {**space.to_json(), "designs": share} for space, share in zip(self.spaces, self.shares, strict=True)
@@ -72,7 +76,7 @@ class Sweep:
         }
 
 
-def read_sweep(name_or_path: str | os.PathLike[str]) -> Sweep:
+def read_sweep(name_or_path: str | os.PathLike[str], calibration_file: str | os.PathLike[str] | None = None) -> Sweep:
     """A shipped sweep or a file. Whatever is wrong with it raises InputError here, before anything runs."""
     path = find_sweep(name_or_path)
     file = read_sweep_file(path)
@@ -85,7 +89,8 @@ def read_sweep(name_or_path: str | os.PathLike[str]) -> Sweep:
     method = one_of(search.method, MOST_DESIGNS, what="method", place=search_place)
     spaces: list[Space] = []
     numbers: list[int] = []  # of each space's table
-    reader = _SpaceReader(workload, shared, workload_place, path.parent.resolve())
+    calibration = read_calibration(calibration_file)
+    reader = _SpaceReader(workload, shared, workload_place, path.parent.resolve(), calibration)
     for number, table in enumerate(file.space, start=1):
         place = f"{path}, [[space]] {number}"
         for space in reader.read(table, place):
@@ -102,7 +107,8 @@ def read_sweep(name_or_path: str | os.PathLike[str]) -> Sweep:
         cautions.append(f"{search_place}: a grid ignores budget, and evaluates all {sum(shares):,} designs.")
     paths = sorted({named for space in spaces for named in space.subject.files.values()})
     hashes = {named: file_hash(named) for named in paths}
-    return Sweep(file.name or path.stem, goals, method, search.seed, tuple(spaces), shares, tuple(cautions), hashes)
+    name = file.name or path.stem
+    return Sweep(name, goals, method, search.seed, tuple(spaces), shares, tuple(cautions), hashes, calibration)
 
 
 def _take(key: str, table: Mapping[str, Any], place: str) -> tuple[str, dict[str, Any]]:
@@ -122,12 +128,14 @@ class _SpaceReader:
     shared: Mapping[str, Any]  # the knobs of [workload]
     shared_place: str
     folder: Path  # that paths start from
+    calibration: Calibration
     bound: dict[tuple[tuple[str, str], ...], Workload] = field(default_factory=dict)  # so that files are read once
 
     def read(self, table: Mapping[str, Any], place: str) -> Iterator[Space]:
         """One space for each combination of the files that the table's knobs list."""
         preset_name, own = _take("preset", table, place)
-        preset, tables = find_preset(preset_name, place), ((self.shared, self.shared_place), (own, place))
+        preset = self.calibration.apply(find_preset(preset_name, place))
+        tables = ((self.shared, self.shared_place), (own, place))
         settings = [(name, given, where) for knobs, where in tables for name, given in knobs.items()]
         paths = path_knobs(self.workload)
         choices = {name: self._files(name, given, where) for name, given, where in settings if name in paths}

@@ -52,9 +52,9 @@ COEFFICIENTS = (
 )
 
 HBM_COEFFICIENTS = (
-    Knob("launch_s", "s", "Fixed cost of starting one operator.", 0, 5e-5, default=1e-6),
-    Knob("hbm_efficiency", "", "Sustained share of the peak HBM bandwidth.", 0.5, 1, default=0.88),
-    Knob("memory_latency_s", "s", "From a DMA request to its first byte.", 1e-7, 2e-6, default=5e-7),
+    Knob("launch_s", "s", "Fixed cost of starting one operator.", 0, 5e-5, default=1e-6, fitted=True),
+    Knob("hbm_efficiency", "", "Sustained share of the peak HBM bandwidth.", 0.5, 1, default=0.88, fitted=True),
+    Knob("memory_latency_s", "s", "From a DMA request to its first byte.", 1e-7, 2e-6, default=5e-7, fitted=True),
 )
 
 

@@ -10,6 +10,7 @@ from archmodels.families.catalog import FAMILIES
 from archmodels.families.family import Family
 from archmodels.knobs import Knob, Value
 from archmodels.physical.technology import Technology
+from archmodels.presets.calibration import SHIPPED
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,8 @@ def _preset(name: str, document: dict[str, Any]) -> Preset:
     )
     if figures:
         raise ValueError(f"preset {name}: {family.name} has no {', '.join(figures)}")
-    return Preset(name, document["summary"], family, values, {name: float(v) for name, v in coefficients.items()})
+    preset = Preset(name, document["summary"], family, values, {name: float(v) for name, v in coefficients.items()})
+    return SHIPPED.apply(preset)
 
 
 _FILES = {file.name.removesuffix(".toml"): file for file in files(__name__).iterdir() if file.name.endswith(".toml")}

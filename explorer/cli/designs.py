@@ -5,7 +5,7 @@ from typing import Any
 
 import explorer
 from archmodels.metrics import BOTTLENECKS, METRICS, REASONS, SPEC_SHEET
-from explorer.cli.options import Json, Preset, Settings, Workload, read_settings
+from explorer.cli.options import CalibrationFile, Json, Preset, Settings, Workload, read_settings
 from explorer.cli.output import print_json, print_wrapped, result_rows, say
 from explorer.cli.tables import print_pairs, print_rows, quantity
 
@@ -13,10 +13,14 @@ VERDICT = ("feasible", "reason", "needed", "available")
 SPEC_NAMES = [metric.name for metric in SPEC_SHEET]
 
 
-def describe(preset: Preset, settings: Settings = None, as_json: Json = False) -> None:
+def describe(
+    preset: Preset, settings: Settings = None, calibration: CalibrationFile = None, as_json: Json = False
+) -> None:
     """Show a chip's knobs, and the spec sheet that follows from them."""
-    given = read_settings(settings)
-    sheet = explorer.describe(preset, **given)
+    from explorer.lookup import find_knob, find_preset
+
+    given = {find_knob(name, find_preset(preset)).name: value for name, value in read_settings(settings).items()}
+    sheet = explorer.describe(preset, calibration=calibration, **given)
     if as_json:
         print_json(sheet)
         return
@@ -40,7 +44,13 @@ def workload(workload: Workload, settings: Settings = None, as_json: Json = Fals
     print_rows(summary["operators"], list(summary["operators"][0]))
 
 
-def evaluate(preset: Preset, workload: Workload, settings: Settings = None, as_json: Json = False) -> None:
+def evaluate(
+    preset: Preset,
+    workload: Workload,
+    settings: Settings = None,
+    calibration: CalibrationFile = None,
+    as_json: Json = False,
+) -> None:
     """Evaluate one design on one workload."""
     from explorer.lookup import Subject, find_preset, find_workload
 
@@ -48,7 +58,7 @@ def evaluate(preset: Preset, workload: Workload, settings: Settings = None, as_j
     subject = Subject(find_preset(preset), find_workload(workload))
     # Looked up here, or `device=...` would pass for the Python call's own option.
     knobs: dict[str, Any] = {subject.knob(name).name: value for name, value in given.items()}
-    (row,) = result_rows(explorer.evaluate(preset, workload, **knobs))
+    (row,) = result_rows(explorer.evaluate(preset, workload, calibration=calibration, **knobs))
     if as_json:
         print_json(row)
         return

@@ -10,6 +10,9 @@ from explorer.errors import InputError
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
 Csv = Annotated[bool, typer.Option("--csv", help="Print every row and column as CSV.")]
+CalibrationFile = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Coefficients and technology figures to use over the shipped ones.")
+]
 Preset = Annotated[str, typer.Argument(metavar="PRESET", help="A chip; see: archsweep list presets")]
 Workload = Annotated[str, typer.Argument(metavar="WORKLOAD", help="A model; see: archsweep list workloads")]
 RunFolder = Annotated[Path, typer.Argument(metavar="DIR", help="A run's folder, such as results/quickstart")]

@@ -11,7 +11,7 @@ import typer
 import explorer
 from explorer.cli.fronts import print_front
 from explorer.cli.interrupts import interruptible
-from explorer.cli.options import Json
+from explorer.cli.options import CalibrationFile, Json
 from explorer.cli.output import print_json, result_rows, say, tell
 from explorer.cli.progress import show_progress
 
@@ -29,6 +29,7 @@ def run(
     compile_mode: Annotated[
         str, typer.Option("--compile", metavar="auto|on|off", help="auto compiles where that saves time.")
     ] = "auto",
+    calibration: CalibrationFile = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the sweep and print its size.")] = False,
     as_json: Json = False,
 ) -> None:
@@ -36,7 +37,7 @@ def run(
     from explorer.engine import Engine
     from explorer.sweep import read_sweep
 
-    resolved = read_sweep(sweep)
+    resolved = read_sweep(sweep, calibration)
     folder = resolved.default_folder if out is None else out
     if dry_run:
         Engine(device, compile_mode, {})  # refuses what the run itself would
@@ -44,10 +45,13 @@ def run(
         return
     try:
         with interruptible(), show_progress() as progress:
-            finished = explorer.run(sweep, out, device=device, compile=compile_mode, progress=progress)
+            finished = explorer.run(
+                sweep, out, device=device, compile=compile_mode, calibration=calibration, progress=progress
+            )
     except KeyboardInterrupt:
         again = ["archsweep", "run", sweep, "--out", str(folder)]
         again += ["--device", device] * (device != "auto") + ["--compile", compile_mode] * (compile_mode != "auto")
+        again += ["--calibration", str(calibration)] * (calibration is not None)
         tell(f"Interrupted. Finished parts are kept. To resume: {shlex.join(again)}")
         raise
     _print_outcome(finished, as_json=as_json)

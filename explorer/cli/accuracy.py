@@ -1,0 +1,133 @@
+"""Commands that hold the models against measurements."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from explorer.cli.options import CalibrationFile, Json
+from explorer.cli.output import print_json, say, tell
+from explorer.cli.tables import print_rows, quantity
+from explorer.errors import InputError
+
+if TYPE_CHECKING:
+    from explorer.accuracy.measurements import Measurement
+
+Files = Annotated[
+    list[Path], typer.Argument(metavar="FILE.csv...", help="Columns: preset, workload, knobs, metric, measured.")
+]
+By = Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Also group the errors by this column.")]
+Only = Annotated[list[str] | None, typer.Option(metavar="COLUMN=VALUE", help="Use only these rows.")]
+Skip = Annotated[list[str] | None, typer.Option(metavar="COLUMN=VALUE", help="Leave these rows out.")]
+
+ERROR = "mean_abs_pct_error"
+HEADERS = {f"{ERROR}_before": "before_%", f"{ERROR}_held_out": "held_out_%", ERROR: "error_%", "count": "rows"}
+MOST_REASONS_SHOWN = 10
+
+
+def validate(
+    files: Files,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="The plot.  [default: results/NAME.png]")] = None,
+    calibration: CalibrationFile = None,
+    by: By = None,
+    only: Only = None,
+    skip: Skip = None,
+    as_json: Json = False,
+) -> None:
+    """Predict measurements, and report the error."""
+    import pandas as pd
+
+    from explorer.accuracy.measurements import find_column, read_measurements
+    from explorer.accuracy.prediction import predict
+    from explorer.accuracy.scores import measured_values, relative_errors, summary
+    from explorer.calibration import read_calibration
+    from explorer.plot.accuracy import draw_accuracy
+
+    rows = read_measurements(files, only or (), skip or ())
+    found = predict(rows, read_calibration(calibration))
+    scores = summary(rows, {ERROR: found.values}, [find_column(name, rows) for name in by or ()])
+    errors = 100 * relative_errors(found.values, measured_values(rows))
+    results = [
+        {"file": row.path, "line": row.line, **{name: row.label(name) for name in ("preset", "workload", "metric")}}
+        | {"measured": row.measured, "predicted": value, "pct_error": error, "reason": found.reasons.get(place)}
+        for place, (row, value, error) in enumerate(zip(rows, found.values, errors, strict=True))
+    ]
+    picture = out or Path("results") / f"{files[0].stem}.png"
+    title = f"{', '.join(file.name for file in files)}: {scores[ERROR]:.1f}% mean absolute error"
+    draw_accuracy(pd.DataFrame(results), title, picture)
+    if as_json:
+        print_json(scores | {"picture": picture, "rows": results})
+        return
+    _print_groups(scores["groups"])
+    _print_reasons(rows, found.reasons)
+    say(f"\nMean absolute error over {len(rows):,} rows: {scores[ERROR]:.1f}%", style="bold")
+    say(f"Picture: {picture}")
+
+
+def calibrate(
+    files: Files,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The TOML file to write.")],
+    calibration: CalibrationFile = None,
+    by: By = None,
+    only: Only = None,
+    skip: Skip = None,
+    as_json: Json = False,
+) -> None:
+    """Fit chips' and networks' coefficients to measurements."""
+    from explorer.accuracy.fit import fit
+    from explorer.accuracy.measurements import find_column, read_measurements
+    from explorer.accuracy.scores import summary
+    from explorer.calibration import read_calibration, write_calibration
+
+    rows = read_measurements(files, only or (), skip or ())
+    columns = [find_column(name, rows) for name in by or ()]
+    if out.exists() and any(out.samefile(file) for file in files):
+        raise InputError(f"{out} holds the measurements. Give another --out.")
+    found = fit(rows, read_calibration(calibration))
+    write_calibration(found.calibration, out)
+    predictions = {f"{ERROR}_before": found.before.values, f"{ERROR}_held_out": found.held_out, ERROR: found.after}
+    scores = summary(rows, predictions, columns)
+    fitted = [
+        {"of": c.owner, "name": c.knob.name, "value": value, "unit": c.knob.unit}
+        | {"at_bound": value in (c.knob.low, c.knob.high)}
+        for c, value in found.values.items()
+    ]
+    if as_json:
+        print_json(scores | {"path": out, "coefficients": fitted})
+        return
+    shown = [
+        row | {"value": quantity(row["value"], str(row["unit"])), "at_bound": "yes" if row["at_bound"] else ""}
+        for row in fitted
+    ]
+    print_rows(shown, ["of", "name", "value", "at_bound"])
+    say()
+    _print_groups(scores["groups"])
+    _print_reasons(rows, found.before.reasons)
+    before, held_out, after = (f"{scores[name]:.1f}%" for name in predictions)
+    say(f"\nMean absolute error on rows left out of the fit: {held_out}", style="bold")
+    say(f"It was {before} before, and is {after} with the fit to all {len(rows):,} rows, which is the one written.")
+    say(f"Use it with: --calibration {shlex.quote(str(out))}")
+
+
+def _print_groups(groups: Sequence[Mapping[str, Any]]) -> None:
+    shown = [
+        {HEADERS.get(name, name): round(value, 1) if name.startswith(ERROR) else value for name, value in group.items()}
+        for group in groups
+    ]
+    print_rows(shown, [name for name in shown[0] if name != "unpredicted" or any(group[name] for group in groups)])
+
+
+def _print_reasons(rows: Sequence[Measurement], reasons: Mapping[int, str]) -> None:
+    places: dict[str, list[int]] = {}
+    for place, reason in sorted(reasons.items()):
+        places.setdefault(reason, []).append(place)
+    if places:
+        tell(f"\n{len(reasons):,} rows cannot be predicted, and each counts as an error of 100%:", style="yellow")
+    for reason, (first, *others) in list(places.items())[:MOST_REASONS_SHOWN]:
+        tell(f"  {rows[first].path}, line {rows[first].line}{f' and {len(others):,} more' if others else ''}: {reason}")
+    if len(places) > MOST_REASONS_SHOWN:
+        tell("  For the others, see: archsweep validate --json")
