@@ -20,7 +20,7 @@ SCORE_INSTRUCTIONS = 13.0  # the online softmax, with the scale, the mask and th
 KV_BYTES_IN_FLIGHT = 44 * KIB  # of one SM
 PACKED_JOB_SHARE = 1.25  # a job of several heads also merges its warps' sums
 MERGE_LAUNCHES = 2.0  # clearing the splits' sums, and merging them
-PREFILL_LAUNCHES = 2.0  # finding the sequences' offsets, and the rotary pass
+PREFILL_LAUNCHES = 2.5  # finding the sequences' offsets, the rotary pass, and the waits between them
 ROTARY_CYCLES = 0.5  # of one SM, for each element
 
 
