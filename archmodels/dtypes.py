@@ -5,7 +5,8 @@ from torch import Tensor
 from archmodels.knobs import Knob
 from archmodels.tensors import pick
 
-BYTES = {"int8": 1.0, "fp8": 1.0, "fp16": 2.0, "bf16": 2.0, "fp32": 4.0, "int4": 0.5, "fp4": 0.5}
+# A 4-bit element carries its share of a scale: 16 bits for 128 int4s, or 8 bits for 32 fp4s.
+BYTES = {"int8": 1.0, "fp8": 1.0, "fp16": 2.0, "bf16": 2.0, "fp32": 4.0, "int4": 0.5 + 2 / 128, "fp4": 0.5 + 1 / 32}
 STORAGE_TYPES = tuple(BYTES)
 COMPUTE_TYPES = STORAGE_TYPES[:5]
 ACCUMULATOR_BYTES = 4.0

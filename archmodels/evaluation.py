@@ -1,126 +1,178 @@
 """The one evaluation path: designs in, result columns out. NaN is null, and a word is its code."""
 
 import math
-from typing import Any
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from archmodels.dtypes import element_bytes
 from archmodels.knobs import AUTO_CODE, Designs
-from archmodels.limits import Limit, verdict
+from archmodels.limits import verdict
 from archmodels.metrics import METRICS, SPEC_SHEET
-from archmodels.networks.fabric import Fabric
-from archmodels.physical.silicon import price
+from archmodels.networks.cluster import inventory, network_of
+from archmodels.networks.network import Inventory, Ports
+from archmodels.physical.silicon import Silicon, price
 from archmodels.presets import Preset
-from archmodels.systems.memory import fit_in_memory
-from archmodels.systems.spec_sheet import spec_sheet
-from archmodels.systems.split import split
-from archmodels.systems.timeline import System, cost_operators
-from archmodels.systems.totals import totals
-from archmodels.workloads.operators import Workload, operands, useful_macs
-from archmodels.workloads.tables import fuse, tabulate
+from archmodels.systems.best_plan import best_plan_columns
+from archmodels.systems.knobs import DEGREES
+from archmodels.systems.memory import activations_of
+from archmodels.systems.outcome import Machine, planned_work
+from archmodels.systems.plan import Plan
+from archmodels.systems.planner import Candidates, Problem, TooManyPlans, candidates
+from archmodels.systems.rates import rates
+from archmodels.systems.spec_sheet import network_power_w, spec_sheet
+from archmodels.systems.timeline import shares_of
+from archmodels.tensors import take
+from archmodels.workloads.operators import Work, Workload
+from archmodels.workloads.summary import summary_of
+from archmodels.workloads.tables import fuse
+from archmodels.workloads.training import build
 
-CHUNK_PAIRS = {"cpu": 1 << 18, "cuda": 1 << 23}  # of operator and design
+Columns = dict[str, Tensor]
+
+CHUNK_PAIRS = {"cpu": 1 << 19, "cuda": 1 << 23}  # of operator and design
+GRAPH_KNOBS = ("phase", "topology", "draft")  # designs that differ in these are evaluated apart
+KNOWN_WHEN_INFEASIBLE = {"feasible", "reason", "needed", "available", "memory_bytes_per_chip", *Plan._fields}
+
+
+class Planned(NamedTuple):
+    """Designs that share one graph, up to the choice of a plan."""
+
+    work: Work
+    problem: Problem
+    plans: Candidates
+    silicon: Silicon
+    network: Inventory
+    machine: Machine
 
 
 @torch.no_grad()
-def evaluate(preset: Preset, workload: Workload, designs: Designs, *, compiled: bool = False) -> dict[str, Tensor]:
-    """Every metric, and the knobs that follow another, as float64 [1 or D]."""
-    designs = _with_followers(workload, designs)
-    phase = designs.get("phase")
-    if phase is None or phase.numel() == 1:
-        return _evaluate_one_graph(preset, workload, designs, compiled)
-    columns: dict[str, Tensor] = {}
-    for code in phase.unique():
-        (chosen,) = torch.where(phase == code)
-        some = {name: knob if knob.numel() == 1 else knob[chosen] for name, knob in designs.items()}
-        for name, values in _evaluate_one_graph(preset, workload, some | {"phase": code.view(1)}, compiled).items():
-            columns.setdefault(name, torch.empty_like(phase))[chosen] = values
-    return columns
+def evaluate(preset: Preset, workload: Workload, designs: Designs, *, compiled: bool = False) -> Columns:
+    """Every metric, the resolved plan, and the knobs that follow another, as float64 [1 or D]."""
+    designs = with_coefficients(preset, _with_followers(workload, designs))
+    return _by_graph(partial(_evaluate_one_graph, preset, workload, compiled), designs)
 
 
-def describe(preset: Preset, designs: Designs) -> dict[str, Tensor]:
-    """The spec sheet, and whether the chip can be built. `chips = auto` counts as 1."""
-    designs = with_coefficients(preset, designs)
-    chips = torch.where(designs["chips"] == AUTO_CODE, 1.0, designs["chips"])
-    silicon, fabric = price(preset.family.components(designs), preset.technology), preset.family.fabric(designs, chips)
-    nulls = {metric.name: chips.new_full((1,), math.nan) for metric in SPEC_SHEET}
-    limits = [*silicon.limits, _links_limit(fabric, silicon.parts.links)]
-    return nulls | spec_sheet(silicon, chips, fabric, preset.technology) | verdict(limits, chips)
+def describe(preset: Preset, designs: Designs) -> Columns:
+    """The spec sheet, and whether the system can be built. `chips = auto` counts as 1."""
+
+    def one_topology(designs: Designs) -> Columns:
+        chips = torch.where(designs["chips"] == AUTO_CODE, 1.0, designs["chips"])
+        silicon, network, _ = _hardware(preset, designs, chips)
+        nulls = {metric.name: chips.new_full((1,), math.nan) for metric in SPEC_SHEET}
+        return nulls | spec_sheet(designs, silicon, chips, network) | verdict([*silicon.limits, *network.limits], chips)
+
+    return _by_graph(one_topology, with_coefficients(preset, designs))
 
 
 def summarize(workload: Workload, designs: Designs) -> dict[str, Any]:
-    """One design's operators before fusion, with their repeats. Bytes count each tensor once."""
-    work = workload.build(_with_followers(workload, designs))
-    operators = []
-    for operator in work.operators:
-        repeats = float(operator.repeats * (work.decode_steps if operator.stage == "decode" else 1))
-        sizes = operands(operator.shape)
-        macs = repeats * float(useful_macs(operator.shape) * operator.useful_share)
-        moved = repeats * float(sizes.input_bytes + sizes.output_bytes + sizes.stored_bytes)
-        kind = type(operator.shape).__name__.lower()
-        operators.append(
-            {"name": operator.name, "kind": kind, "repeats": repeats, "macs": round(macs), "bytes": round(moved)}
-        )
-    return {
-        "name": workload.name,
-        "parameters": int(work.parameters),
-        "active_parameters": int(work.active_parameters),
-        "macs": sum(operator["macs"] for operator in operators),
-        "kv_bytes_per_token": None if work.kv_bytes_per_token is None else int(work.kv_bytes_per_token),
-        "operators": operators,
-    }
+    return summary_of(workload.name, build(workload, _with_followers(workload, designs)))
+
+
+def plan_designs(preset: Preset, workload: Workload, designs: Designs) -> Planned:
+    family, designs = preset.family, with_coefficients(preset, _with_followers(workload, designs))
+    work = build(workload, designs)
+    usable_bytes = family.capacity_bytes(designs) * (1 - family.code_share)
+    by_heads = work.sharding is not None and not family.splits_anywhere
+    problem = Problem(designs, work.outline(), activations_of(designs, work), usable_bytes, by_heads)
+    plans = candidates(problem)
+    return Planned(work, problem, plans, *_hardware(preset, designs, plans.chips))
+
+
+def with_best_plan(preset: Preset, workload: Workload, designs: Designs) -> tuple[Planned, Plan]:
+    """For looking inside the results of designs that share one graph."""
+    columns = evaluate(preset, workload, designs)
+    resolved = {name: columns[name] for name in ("chips", *Plan._fields)}
+    return plan_designs(preset, workload, {**designs, **resolved}), Plan(*(resolved[knob.name] for knob in DEGREES))
 
 
 def chip_operators(preset: Preset, workload: Workload, designs: Designs) -> list[tuple[tuple[str, ...], Any]]:
     """For each kind, the names and [O, 1 or D] shapes of what one chip runs. The designs share one graph."""
-    family, designs = preset.family, with_coefficients(preset, _with_followers(workload, designs))
-    work = workload.build(designs)
-    tables = tabulate(fuse(work.operators), like=designs["chips"])
-    chips = fit_in_memory(family, designs, work, tables).chips
-    return [(table.names, split(table.shape, chips).shape) for table in tables]
+    planned, plan = with_best_plan(preset, workload, designs)
+    work, _, _ = planned_work(workload, planned.problem, plan)
+    return [(table.names, share.shape) for table, share in shares_of(work, plan, by_heads=planned.problem.by_heads)]
 
 
 def designs_per_chunk(workload: Workload, device: torch.device | str) -> int:
     """Enough to hide the fixed cost of a call, and few enough to bound memory."""
     defaults = {name: workload.knobs[name].encode(value) for name, value in workload.values.items()}
     designs = {name: torch.tensor([code], dtype=torch.float64) for name, code in defaults.items()}
-    operators = len(fuse(workload.build(designs).operators))
-    return max(1, CHUNK_PAIRS[torch.device(device).type] >> max(2, (operators - 1).bit_length()))
-
-
-def _evaluate_one_graph(preset: Preset, workload: Workload, designs: Designs, compiled: bool) -> dict[str, Tensor]:
-    family, designs = preset.family, with_coefficients(preset, designs)
-    work = workload.build(designs)
-    tables = tabulate(fuse(work.operators), like=designs["chips"])
-    silicon = price(family.components(designs), preset.technology)
-    fit = fit_in_memory(family, designs, work, tables)
-    fabric = family.fabric(designs, fit.chips)
-    system = System(family, designs, family.arithmetic(designs), fit.chips, fabric, fit.footprint)
-    rows = cost_operators(system, work, tables, compiled=compiled)
-
-    limits = [*silicon.limits, fit.limit, _links_limit(fabric, silicon.parts.links)]
-    outcome = verdict([*limits, *(limit for row in rows for limit in row.limits)], fit.chips)
-    feasible = outcome["feasible"] > 0
-    return {
-        **dict.fromkeys(METRICS, fit.chips.new_full((1,), math.nan)),
-        **{knob.name: designs[knob.name] for knob in workload.declared if knob.follows},
-        **spec_sheet(silicon, fit.chips, fabric, preset.technology),
-        **outcome,
-        "min_chips": fit.min_chips,
-        **{name: torch.where(feasible, value, math.nan) for name, value in totals(system, silicon, work, rows).items()},
-    }
-
-
-def _links_limit(fabric: Fabric, links: Tensor) -> Limit:
-    return Limit("links", fabric.links_needed, links)
-
-
-def _with_followers(workload: Workload, designs: Designs) -> Designs:
-    return {knob.name: designs[knob.follows] for knob in workload.declared if knob.follows} | dict(designs)
+    return _chunk_for(workload.build(_with_followers(workload, designs)), torch.device(device))
 
 
 def with_coefficients(preset: Preset, designs: Designs) -> Designs:
     """Coefficients are tensors like any knob, so a compiled kernel never holds a stale one."""
     values = designs["chips"].new_tensor(list(preset.coefficients.values())).split(1)
     return dict(zip(preset.coefficients, values, strict=True)) | dict(designs)
+
+
+def _with_followers(workload: Workload, designs: Designs) -> Designs:
+    return {knob.name: designs[knob.follows] for knob in workload.declared if knob.follows} | dict(designs)
+
+
+def _chunk_for(work: Work, device: torch.device) -> int:
+    return max(1, CHUNK_PAIRS[device.type] >> max(4, (len(fuse(work.operators)) - 1).bit_length()))
+
+
+def _by_graph(function: Callable[[Designs], Columns], designs: Designs) -> Columns:
+    name = next((name for name in GRAPH_KNOBS if name in designs and designs[name].numel() > 1), None)
+    if name is None:
+        return function(designs)
+    groups = [(code.view(1), torch.where(designs[name] == code)[0]) for code in designs[name].unique()]
+    parts = ((chosen, _by_graph(function, {**take(designs, chosen), name: code})) for code, chosen in groups)
+    return _merged(parts, designs[name])
+
+
+def _merged(parts: Iterable[tuple[Tensor, Columns]], like: Tensor) -> Columns:
+    columns: Columns = {}
+    for chosen, part in parts:
+        for name, values in part.items():
+            if name not in columns:
+                columns[name] = torch.empty_like(like)
+            columns[name][chosen] = values
+    return columns
+
+
+def _hardware(preset: Preset, designs: Designs, chips: Tensor) -> tuple[Silicon, Inventory, Machine]:
+    silicon = price(preset.family.components(designs), preset.technology)
+    # The links of a chip's dies are merged into ports.
+    ports = designs[preset.family.links_knob]
+    port_bytes_per_s = (silicon.parts.links / ports.clamp(min=1)).clamp(min=1) * silicon.parts.link_gbps * (1e9 / 8)
+    network = network_of(designs, chips, Ports(ports, port_bytes_per_s))
+    parts = inventory(network, designs, chips)
+    idle_w = chips * silicon.power.idle_w + network_power_w(designs, parts)
+    return silicon, parts, Machine(chips, network, silicon.power.joules_per_action, idle_w)
+
+
+def _evaluate_one_graph(preset: Preset, workload: Workload, compiled: bool, designs: Designs) -> Columns:
+    try:
+        work, problem, plans, silicon, network, machine = plan_designs(preset, workload, designs)
+    except TooManyPlans:
+        longest = max(designs.values(), key=len)
+        halves = torch.arange(len(longest), device=longest.device).chunk(2)
+        parts = ((half, _evaluate_one_graph(preset, workload, compiled, take(designs, half))) for half in halves)
+        return _merged(parts, longest)
+
+    family, chips = preset.family, plans.chips
+    chunk = _chunk_for(work, chips.device)
+    best = best_plan_columns(family, workload, problem, machine, plans, chunk=chunk, compiled=compiled)
+    built = verdict([*silicon.limits, *network.limits], chips)
+    best |= {name: torch.where(built["feasible"] > 0, best[name], column) for name, column in built.items()}
+    sheet = spec_sheet(designs, silicon, chips, network)
+    best |= rates(designs, work, best, sheet, family.arithmetic(designs))
+
+    feasible = best["feasible"] > 0
+    weight_bytes = work.parameters * element_bytes(designs.get("weight_dtype", designs["dtype"]))
+    return {
+        **dict.fromkeys(METRICS, chips.new_full((1,), math.nan)),
+        **{knob.name: designs[knob.name] for knob in workload.declared if knob.follows},
+        **sheet,
+        "min_chips": torch.ceil(weight_bytes / family.capacity_bytes(designs)).clamp(min=1),
+        **{
+            name: column if name in KNOWN_WHEN_INFEASIBLE else torch.where(feasible, column, math.nan)
+            for name, column in best.items()
+        },
+    }

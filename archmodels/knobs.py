@@ -70,6 +70,10 @@ class Knob:
         shown = repr(str(given)) if isinstance(given, str) and math.isnan(number) else given
         raise ValueError(f"{self.name} = {shown} is out of range: it must be {self.legal}")
 
+    def word(self, designs: Designs) -> str:
+        """Of a knob that changes the graph, and that these designs therefore share."""
+        return self.words[int(designs[self.name].item())]
+
     def encode(self, value: Value) -> float:
         """A parsed value as the number that the models compute with."""
         if self.words:

@@ -1,12 +1,15 @@
 """Small tensor helpers that every model shares."""
 
-from collections.abc import Sequence
-from typing import TypeAlias
+import math
+from collections.abc import Callable, Sequence
+from typing import TypeAlias, TypeVar
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 Size: TypeAlias = float | Tensor  # a number, or one for each design
+Tree = TypeVar("Tree")
 
 KIB = 2.0**10
 MIB = 2.0**20
@@ -45,6 +48,28 @@ def pick(table: Sequence[float], code: Tensor) -> Tensor:
 def fixed_value(knob: Tensor) -> float | None:
     """The value that all designs share by construction, or None for an axis."""
     return knob.item() if knob.numel() == 1 else None
+
+
+def ceil_share(whole: Size, parts: Size) -> Size:
+    """The largest of `parts` near-equal shares, for numbers and tensors alike."""
+    share = (whole - 0.5) / parts
+    return share.ceil() if isinstance(share, Tensor) else float(math.ceil(share))
+
+
+def take(tree: Tree, index: Tensor | slice) -> Tree:
+    """Those designs of every [1 or D] tensor in a nest of tuples, lists and dicts."""
+    return tree_map_only(Tensor, lambda field: field if field.numel() == 1 else field[index], tree)  # type: ignore[no-any-return]
+
+
+def per_distinct(function: Callable[..., Sequence[float]], *arguments: Tensor) -> tuple[Tensor, ...]:
+    """A Python function of whole numbers, called once for each combination that the designs hold."""
+    key = torch.zeros(1, dtype=torch.int64, device=arguments[0].device)
+    for argument in arguments:
+        if argument.numel() > 1:
+            key = torch.unique(key * 2**31 + argument.long(), return_inverse=True)[1]
+    first = key.new_empty(int(key.max()) + 1).scatter_(0, key, torch.arange(len(key), device=key.device))
+    combinations = torch.stack([argument.expand(len(key))[first] for argument in arguments], dim=1).long()
+    return arguments[0].new_tensor([function(*row) for row in combinations.tolist()]).T[:, key].unbind()
 
 
 def stack_rows(rows: Sequence[Size], like: Tensor) -> Tensor:

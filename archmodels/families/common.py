@@ -30,25 +30,8 @@ HBM_KNOBS = (
     Knob("hbm_stack_gib", "GiB", "Capacity of 16 channels.", 1, 64, 1),
 )
 
-SYSTEM_KNOBS = (
-    Knob(
-        "chips",
-        "",
-        "Chips that share the work; auto is the fewest that hold it.",
-        1,
-        2**20,
-        1,
-        default=1,
-        allows_auto=True,
-    ),
-    Knob("host_overhead_s", "s", "Host time added to each pass or decode step.", 0, 10, default=0.0),
-)
-
 COEFFICIENTS = (
     Knob("nominal_clock_ghz", "GHz", "Clock of this pipeline in 7 nm at the nominal voltage.", 0.5, 3),
-    Knob("hop_s", "s", "Latency of one link between chips.", 1e-7, 2e-5, default=1e-6),
-    Knob("link_efficiency", "", "Share of the line rate that carries payload.", 0.3, 1, default=0.85),
-    Knob("layer_sync_s", "s", "Fixed cost of a layer that spans chips, beyond its transfers.", 0, 1e-4, default=0.0),
 )
 
 HBM_COEFFICIENTS = (
@@ -73,7 +56,3 @@ def hbm_of(designs: Designs) -> Hbm:
 def channel_bytes_per_cycle(designs: Designs) -> Tensor:
     """Sustained, in core cycles."""
     return CHANNEL_BYTES * designs["hbm_pin_gbps"] * designs["hbm_efficiency"] / designs["clock_ghz"]
-
-
-def link_payload_bytes_per_s(designs: Designs) -> Tensor:
-    return designs["link_gbps"] * designs["link_efficiency"] * (1e9 / 8)

@@ -9,7 +9,6 @@ from torch import Tensor
 from archmodels.kernels.cost import Kernel
 from archmodels.kernels.residency import Footprint
 from archmodels.knobs import Designs, Knob
-from archmodels.networks.fabric import Fabric
 from archmodels.physical.components import Components
 from archmodels.workloads.operators import Operands
 
@@ -44,7 +43,8 @@ class Family:
     resources: Callable[[Designs, Arithmetic, bool], Any]  # a NamedTuple of [1 or D] tensors; true for a whole model
     place: Callable[[Any, Operands, Footprint], Any]  # where each operand lives: the kernels' `homes`
     kernels: Mapping[type, Kernel]
-    fabric: Callable[[Designs, Tensor], Fabric]  # for this many chips
+    links_knob: str  # counts a chip's ports
+    splits_anywhere: bool = False  # its compiler cuts matrices among any number of chips, not by attention heads
     code_share: float = 0.0  # of `capacity_bytes`, which the program takes
     schedule: Callable[[Any, list[Timed], bool], list[Tensor]] = (
         one_after_another  # what each adds to the critical path

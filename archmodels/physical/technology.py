@@ -94,4 +94,3 @@ class Technology:
     attach_yield: float = 0.99  # of each die beyond the first
     board_usd: float = 300.0
     board_usd_per_w: float = 0.3  # regulators and cooling
-    cable_usd: float = 100.0

@@ -1,16 +1,25 @@
-"""Real chips. Each TOML file lists its figures under the source that published them, or as estimated."""
+"""Real chips and systems. Each TOML file lists its figures under the source that published them, or as estimated.
+
+A chip's file names its `family` and its `network`, a file of `networks/`. A system `inherits` from another preset.
+"""
 
 import tomllib
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.resources import files
+from importlib.resources.abc import Traversable
 from typing import Any
 
 from archmodels.families.catalog import FAMILIES
 from archmodels.families.family import Family
 from archmodels.knobs import Knob, Value
+from archmodels.networks import knobs as network_knobs
+from archmodels.physical import ownership
 from archmodels.physical.technology import Technology
 from archmodels.presets.calibration import SHIPPED
+from archmodels.systems import knobs as plan_knobs
+
+SYSTEM_KNOBS = (*plan_knobs.KNOBS, *network_knobs.KNOBS, *ownership.KNOBS)
 
 
 @dataclass(frozen=True)
@@ -18,29 +27,44 @@ class Preset:
     name: str
     summary: str
     family: Family
+    chip: str  # the preset that describes its chip
+    network: str
     values: dict[str, Value]  # of every knob
-    coefficients: dict[str, float]
+    coefficients: dict[str, float]  # of the chip and of the network
     technology: Technology = field(default_factory=Technology)
 
     @cached_property
     def knobs(self) -> dict[str, Knob]:
-        return {knob.name: knob for knob in self.family.knobs}
+        return {knob.name: knob for knob in (*self.family.knobs, *SYSTEM_KNOBS)}
 
 
-def _preset(name: str, document: dict[str, Any]) -> Preset:
-    family = FAMILIES[document["family"]]
-    figures = dict(document["estimated"])
-    for published in document["published"].values():
-        figures |= published
+def _documents(folder: Traversable) -> dict[str, dict[str, Any]]:
+    found = {file.name.removesuffix(".toml"): file for file in folder.iterdir() if file.name.endswith(".toml")}
+    return {name: tomllib.loads(found[name].read_text(encoding="utf-8")) for name in sorted(found)}
+
+
+_DOCUMENTS, _NETWORKS = _documents(files(__name__)), _documents(files(__name__) / "networks")
+
+
+def _preset(name: str) -> Preset:
+    lineage = [name]
+    while parent := _DOCUMENTS[lineage[0]].get("inherits"):
+        lineage.insert(0, parent)
+    chip = _DOCUMENTS[lineage[0]]
+    family = FAMILIES[chip["family"]]
+    figures: dict[str, Any] = {}
+    for document in (_NETWORKS[chip["network"]], *(_DOCUMENTS[each] for each in lineage)):
+        for table in (document.get("estimated", {}), *document["published"].values()):
+            figures |= table
     values, coefficients = (
         {knob.name: knob.parse(figures.pop(knob.name, knob.default)) for knob in declared}
-        for declared in (family.knobs, family.coefficients)
+        for declared in ((*family.knobs, *SYSTEM_KNOBS), (*family.coefficients, *network_knobs.COEFFICIENTS))
     )
     if figures:
         raise ValueError(f"preset {name}: {family.name} has no {', '.join(figures)}")
-    preset = Preset(name, document["summary"], family, values, {name: float(v) for name, v in coefficients.items()})
+    numbers = {key: float(value) for key, value in coefficients.items()}
+    preset = Preset(name, _DOCUMENTS[name]["summary"], family, lineage[0], chip["network"], values, numbers)
     return SHIPPED.apply(preset)
 
 
-_FILES = {file.name.removesuffix(".toml"): file for file in files(__name__).iterdir() if file.name.endswith(".toml")}
-PRESETS = {name: _preset(name, tomllib.loads(_FILES[name].read_text(encoding="utf-8"))) for name in sorted(_FILES)}
+PRESETS = {name: _preset(name) for name in _DOCUMENTS}

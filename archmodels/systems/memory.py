@@ -1,46 +1,130 @@
-"""Whether the work fits in the chips, and how many it takes."""
+"""What the fullest chip holds under a plan: weights, KV cache, activations and optimizer state."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from archmodels.dtypes import element_bytes
-from archmodels.families.family import Family
 from archmodels.kernels.residency import Footprint
-from archmodels.knobs import AUTO_CODE, Designs
-from archmodels.limits import Limit
-from archmodels.tensors import fixed_value, largest
-from archmodels.workloads.operators import Work, operands
-from archmodels.workloads.tables import Table
+from archmodels.knobs import Designs
+from archmodels.systems.plan import Plan, batching, stage_shares
+from archmodels.tensors import Size, ceil_div, largest, total
+from archmodels.workloads.blocks import batch_sharers
+from archmodels.workloads.operators import Operator, Work, operands
+from archmodels.workloads.tables import fuse, tabulate
+from archmodels.workloads.training import keeps_only_layer_inputs
 
-MOST_CHIPS = 2.0**20
-
-
-class Fit(NamedTuple):
-    chips: Tensor
-    min_chips: Tensor
-    footprint: Footprint
-    limit: Limit
+OPTIMIZER_BYTES = 12.0  # for each parameter: Adam's two moments and a master copy, in fp32
 
 
-def fit_in_memory(family: Family, designs: Designs, work: Work, tables: list[Table]) -> Fit:
-    """Weights, every user's final KV cache, and the input and output of the largest operator."""
-    parameter_bytes = element_bytes(designs.get("weight_dtype", designs["dtype"]))
-    all_weights, table_bytes = work.parameters * parameter_bytes, work.table_parameters * parameter_bytes
-    sizes = [operands(table.shape) for table in tables]
-    activations = largest(*(torch.as_tensor(size.input_bytes + size.output_bytes).amax(0) for size in sizes))
-    needed = all_weights + activations
-    if work.kv_bytes_per_token is not None:
-        needed = needed + work.cached_tokens * work.kv_bytes_per_token
+class Activations(NamedTuple):
+    """Bytes for one sample, before any split."""
 
-    capacity = family.capacity_bytes(designs)
-    usable, chips = capacity * (1 - family.code_share), designs["chips"]
-    if fixed_value(chips) in (None, AUTO_CODE):
-        chips = torch.where(chips == AUTO_CODE, torch.ceil(needed / usable).clamp(max=MOST_CHIPS), chips)
-    return Fit(
-        chips=chips,
-        min_chips=torch.ceil(all_weights / capacity).clamp(min=1),
-        footprint=Footprint((all_weights - table_bytes) / chips, table_bytes / chips, activations / chips),
-        limit=Limit("memory_capacity", needed, usable * chips),
+    in_pass: Tensor  # the most that one operator reads and writes
+    in_decode: Tensor
+    saved: Tensor  # for the backward pass, by all layers
+    between_layers: Tensor  # in a pass
+
+
+def activations_of(designs: Designs, work: Work) -> Activations:
+    nothing = torch.zeros_like(designs["microbatch"])
+    peaks = {"pass": nothing, "decode": nothing}
+    for table in tabulate(fuse(work.operators), nothing):
+        sizes: Any = operands(table.shape)
+        for stage, peak in peaks.items():
+            peaks[stage] = torch.maximum(
+                peak, ((sizes.input_bytes + sizes.output_bytes) * table.in_stage(stage)).amax(0)
+            )
+    if work.is_collective:
+        return Activations(nothing + 2 * work.transfers[0].size_bytes, nothing, nothing, nothing)
+    saved = _summed_inputs(list(work.forward), nothing) if work.trains else nothing
+    between = peaks["pass"] / 2
+    if work.sharding and work.pass_tokens is not None:
+        between = designs["batch"] * work.pass_tokens * work.sharding.width * element_bytes(designs["dtype"])
+    return Activations(*(size / designs["batch"] for size in (peaks["pass"], peaks["decode"], saved, between)))
+
+
+def _summed_inputs(operators: list[Operator], like: Tensor) -> Tensor:
+    return total(
+        [(operands(table.shape).input_bytes * table.repeats).sum(0) for table in tabulate(fuse(operators), like)]
     )
+
+
+class Holdings(NamedTuple):
+    """Of the fullest chip."""
+
+    total_bytes: Tensor
+    dense_parameters: Tensor  # that every replica also holds, and trains
+    expert_parameters: Tensor
+    footprint: Footprint
+
+
+def holdings(designs: Designs, work: Work, each: Activations, plan: Plan, *, by_heads: bool) -> Holdings:
+    """Unless it is `by_heads`, a tensor split divides everything evenly."""
+    shards, stages, replicas = plan.tensor_parallel, plan.pipeline_parallel, plan.expert_parallel * plan.data_parallel
+    if work.is_collective:
+        return Holdings(each.in_pass, each.saved, each.saved, Footprint(each.saved, each.saved, each.in_pass))
+    in_pass, in_decode = batching(designs, work, plan)
+    samples = ceil_div(designs["batch"], replicas)
+    layered, experts, ends, tables = _parameters(designs, work, plan, by_heads)
+
+    cache_bytes = work.cached_tokens * (work.kv_bytes_per_token if work.kv_bytes_per_token is not None else 0.0)
+    cache_bytes = (
+        cache_bytes / designs["batch"] * _cached_sequences(designs, work, plan, samples, in_decode.samples, by_heads)
+    )
+    live_bytes = torch.maximum(each.in_pass * in_pass.samples, each.in_decode * in_decode.samples) / shards
+    if by_heads and "pass" in work.stages:  # every chip holds the whole input and output of a layer
+        live_bytes = torch.maximum(live_bytes, 2 * each.between_layers * in_pass.samples)
+
+    weight_bytes = element_bytes(designs.get("weight_dtype", designs["dtype"]))
+    dense_bytes = expert_bytes = weight_bytes
+    if work.trains and work.is_model:
+        shared, gradient_bytes = designs["optimizer_sharding"] > 0, element_bytes(designs["dtype"]).clamp(min=2)
+        dense_bytes = weight_bytes + gradient_bytes + OPTIMIZER_BYTES / torch.where(shared, replicas, 1.0)
+        expert_bytes = weight_bytes + gradient_bytes + OPTIMIZER_BYTES / torch.where(shared, plan.data_parallel, 1.0)
+        # The first stage has a microbatch in flight for every stage.
+        in_flight = torch.minimum(in_pass.number, stages) * in_pass.samples / shards
+        redoes = keeps_only_layer_inputs(designs)
+        cache_bytes = in_flight * torch.where(redoes, each.between_layers * work.layers, each.saved)
+        live_bytes = live_bytes + redoes * each.saved / work.layers * in_pass.samples / shards
+
+    fullest, at_an_end = stage_shares(work.layers, stages)
+    all_layers = layered * dense_bytes + experts * expert_bytes + cache_bytes
+    held = largest(fullest * all_layers, at_an_end * all_layers + ends * dense_bytes) + tables * weight_bytes
+    dense = largest(fullest * layered, at_an_end * layered + ends)
+    gathered = tables if work.shards_tables else work.table_parameters / shards / stages
+    streamed = (dense + fullest * experts + tables - gathered).clamp(min=0)
+    footprint = Footprint(streamed * weight_bytes, gathered * weight_bytes, live_bytes)
+    return Holdings(held + live_bytes, dense, fullest * experts, footprint)
+
+
+def _parameters(designs: Designs, work: Work, plan: Plan, by_heads: bool) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """One chip's share of: all layers but their experts; those experts; an end stage's extras; system-wide tables."""
+    shards, split, nothing = plan.tensor_parallel, work.sharding, torch.zeros_like(designs["microbatch"])
+    if split is None:
+        dense: Size = work.parameters - work.table_parameters
+        if work.weights_follow_batch:
+            dense = dense * ceil_div(designs["batch"], plan.data_parallel) / designs["batch"]
+        return dense / shards, nothing, nothing, work.table_parameters / plan.chips
+    layered = (work.parameters + work.draft_parameters - split.end_parameters - split.expert_parameters) / shards
+    if by_heads:
+        kv_share = torch.ceil(split.kv_heads / shards) / split.kv_heads
+        layered = (
+            layered + split.kv_parameters * (kv_share - 1 / shards) + split.replicated_parameters * (1 - 1 / shards)
+        )
+    experts = split.expert_parameters * torch.ceil(split.experts / plan.expert_parallel) / (split.experts * shards)
+    ends = torch.where(plan.pipeline_parallel > 1, split.larger_end_parameters, nothing + split.end_parameters)
+    return layered, experts, ends / shards, nothing
+
+
+def _cached_sequences(
+    designs: Designs, work: Work, plan: Plan, samples: Tensor, microbatch: Tensor, by_heads: bool
+) -> Tensor:
+    """Whole sequences' worth of cache on one chip, before the layers are shared among stages."""
+    shards = plan.tensor_parallel
+    if not by_heads or work.sharding is None:
+        return samples / shards
+    kv_heads = work.sharding.kv_heads
+    sharers = batch_sharers(designs.get("kv_sharding", 0 * shards), shards, kv_heads, microbatch)
+    return ceil_div(samples, sharers) * torch.ceil(kv_heads / shards) / kv_heads

@@ -1,16 +1,39 @@
 """A system's figures that no workload changes."""
 
+import torch
 from torch import Tensor
 
-from archmodels.networks.fabric import Fabric
+from archmodels.knobs import Designs
+from archmodels.networks.network import Inventory
+from archmodels.physical.ownership import ownership
 from archmodels.physical.silicon import Silicon
-from archmodels.physical.technology import Technology
 from archmodels.tensors import total
 
 
-def spec_sheet(silicon: Silicon, chips: Tensor, fabric: Fabric, tech: Technology) -> dict[str, Tensor]:
+def network_power_w(designs: Designs, network: Inventory) -> Tensor:
+    """Switches and optics draw this whether or not they carry data."""
+    return network.switch_ports * designs["switch_port_w"] + network.optical_modules * designs["optical_module_w"]
+
+
+def system_costs_usd(designs: Designs, chips: Tensor, network: Inventory) -> dict[str, Tensor]:
+    """Everything but the chip modules."""
+    return {
+        "hosts": chips / designs["chips_per_host"] * designs["host_usd"],
+        "cables": network.cables * designs["cable_usd"],
+        "optics": network.optical_modules * designs["optical_module_usd"],
+        "switches": network.switch_ports * designs["switch_port_usd"],
+        "nics": network.scale_out_nics * designs["nic_usd"],
+    }
+
+
+def spec_sheet(designs: Designs, silicon: Silicon, chips: Tensor, network: Inventory) -> dict[str, Tensor]:
     parts = silicon.parts
     cycles_per_s, module_cost_usd = chips * parts.clock_ghz * 1e9, chips * silicon.bill.module_usd
+    cost_usd = module_cost_usd + total(list(system_costs_usd(designs, chips, network).values()))
+    # A lone chip is rated by itself, as its maker rates it.
+    hosts_w = torch.where(chips > 1, chips / designs["chips_per_host"] * designs["host_power_w"], 0.0)
+    peak_power_w = chips * silicon.power.peak_w + hosts_w + network_power_w(designs, network)
+    counted = ("diameter_hops", "cables", "optical_modules", "scale_up_switches", "leaf_switches", "spine_switches")
     figures = {
         "chips": chips,
         "peak_int8_ops_per_s": 2 * parts.int8_macs_per_cycle * cycles_per_s,
@@ -18,14 +41,17 @@ def spec_sheet(silicon: Silicon, chips: Tensor, fabric: Fabric, tech: Technology
         "sram_bytes": chips * total([sram.bytes_each * sram.copies for sram in parts.srams.values()]).round(),
         "sram_bytes_per_s": parts.main_sram_bytes_per_cycle * cycles_per_s,
         "link_bytes_per_s": parts.links * parts.link_gbps * (1e9 / 8),
+        "bisection_bytes_per_s": network.bisection_bytes_per_s,
+        **{name: getattr(network, name) for name in counted},
         "area_mm2": silicon.plan.area_mm2,
         "silicon_mm2": chips * silicon.plan.area_mm2,
         "die_yield": silicon.bill.die_yield,
         "chip_peak_power_w": silicon.power.peak_w,
-        "peak_power_w": chips * silicon.power.peak_w,
+        "peak_power_w": peak_power_w,
         "module_cost_usd": module_cost_usd,
-        "cost_usd": module_cost_usd + fabric.cables * tech.cable_usd,
+        "cost_usd": cost_usd,
         "design_cost_usd": silicon.bill.design_usd,
+        **ownership(designs, chips, cost_usd, peak_power_w),
     }
     if parts.hbm:
         figures |= {"hbm_bytes": chips * parts.hbm.capacity_bytes, "hbm_bytes_per_s": chips * parts.hbm.bytes_per_s}

@@ -1,4 +1,4 @@
-"""Each operator spread over all the chips, and what a chip must receive for its share.
+"""Each operator cut among any number of chips, and the collectives that the cut needs.
 
 Activations lie evenly across the chips. A chip gathers the inputs of its share, and partial sums are scattered back.
 """
@@ -12,14 +12,30 @@ from archmodels.tensors import ceil_div, floor_div
 from archmodels.workloads.operators import Attention, Embedding, Gemm, Vector
 
 
+class Exchange(NamedTuple):
+    collective: str
+    size_bytes: Tensor
+    members: Tensor
+    stride: Tensor
+
+
 class Share(NamedTuple):
     shape: Any  # one chip's
     chips_used: Tensor
-    received_bytes: tuple[Tensor, ...]  # by one chip, in each exchange
+    exchanges: tuple[Exchange, ...]
 
 
 def split(shape: Any, chips: Tensor) -> Share:
     return _SPLITS[type(shape)](shape, chips)  # type: ignore[operator, no-any-return]
+
+
+def _around(
+    gathered: Tensor, gatherers: Tensor, stride: Tensor, scattered: Tensor, summers: Tensor
+) -> tuple[Exchange, ...]:
+    """Inputs come in before the work, and sums go out after it, among neighbours."""
+    return Exchange("all-gather", gathered, gatherers, stride), Exchange(
+        "reduce-scatter", scattered, summers, stride.new_ones(1)
+    )
 
 
 def _gemm(op: Gemm[Tensor], chips: Tensor) -> Share:
@@ -30,10 +46,10 @@ def _gemm(op: Gemm[Tensor], chips: Tensor) -> Share:
     by_k = torch.minimum(torch.sqrt(left * op.k / op.n).round().clamp(min=1), torch.minimum(left, op.k))
     by_n = torch.minimum(floor_div(left, by_k), op.n)
     groups, n, k = ceil_div(op.groups, by_groups), ceil_div(op.n, by_n), ceil_div(op.k, by_k)
-    gathered = groups * op.m * k * op.window_share * op.input_bytes * (1 - 1 / by_n)
-    scattered = groups * op.m * n * op.input_bytes.clamp(min=2) * (1 - 1 / by_k)
+    gathered = groups * op.m * k * op.window_share * op.input_bytes
+    scattered = groups * op.m * n * op.input_bytes.clamp(min=2)
     share = op._replace(groups=groups, n=n, k=k, epilogue_ops=op.epilogue_ops / by_k, side_bytes=op.side_bytes / by_k)
-    return Share(share, by_groups * by_k * by_n, (gathered, scattered))
+    return Share(share, by_groups * by_k * by_n, _around(gathered, by_n, by_k, scattered, by_k))
 
 
 def _attention(op: Attention[Tensor], chips: Tensor) -> Share:
@@ -45,10 +61,14 @@ def _attention(op: Attention[Tensor], chips: Tensor) -> Share:
     groups, heads = ceil_div(op.groups, by_groups), ceil_div(op.heads_per_group, by_heads)
     rows = groups * heads * op.queries
     kv_bytes = groups * op.keys * (op.key_dim + op.value_dim) * op.kv_bytes
-    gathered = rows * op.key_dim * op.input_bytes * (1 - 1 / by_keys) + kv_bytes * (1 - 1 / by_heads)
-    scattered = rows * op.value_dim * op.input_bytes.clamp(min=2) * (1 - 1 / by_keys)
+    gathered = torch.where(op.causal > 0, kv_bytes, rows * op.key_dim * op.input_bytes)
+    scattered = rows * op.value_dim * op.input_bytes.clamp(min=2)
     share = op._replace(groups=groups, heads_per_group=heads, keys=ceil_div(op.keys, by_keys))
-    return Share(share, by_groups * by_heads * by_keys, (gathered, scattered))
+    return Share(
+        share,
+        by_groups * by_heads * by_keys,
+        _around(gathered, by_heads * by_keys, chips.new_ones(1), scattered, by_keys),
+    )
 
 
 def _vector(op: Vector[Tensor], chips: Tensor) -> Share:
@@ -60,7 +80,7 @@ def _embedding(op: Embedding[Tensor], chips: Tensor) -> Share:
     used = torch.minimum(op.lookups, chips)
     lookups = ceil_div(op.lookups, used)
     share = op._replace(lookups=lookups, distinct=ceil_div(op.distinct, used), bags=torch.minimum(op.bags, lookups))
-    return Share(share, used, (share.bags * op.width * op.output_bytes * (1 - 1 / chips),))
+    return Share(share, used, ())
 
 
 _SPLITS = {Gemm: _gemm, Attention: _attention, Vector: _vector, Embedding: _embedding}

@@ -1,118 +1,144 @@
-"""Decoder-only language models, dense or mixture-of-experts."""
+"""Decoder-only language models: prefill, decode, serving with or without a draft model, and training's forward pass."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
 
 import torch
 from torch import Tensor
 
-from archmodels.dtypes import DTYPE, KV_DTYPE, WEIGHT_DTYPE
-from archmodels.knobs import Designs
-from archmodels.tensors import Size
-from archmodels.workloads.knobs import BATCH, INPUT_TOKENS, OUTPUT_TOKENS, phase_knob, phase_of
-from archmodels.workloads.layers import RESIDUAL, RMS_NORM, ROTARY, SOFTMAX, SWIGLU, Layers, expected_distinct
+from archmodels.dtypes import DTYPE, KV_DTYPE, WEIGHT_DTYPE, element_bytes
+from archmodels.knobs import Designs, Knob, Value
+from archmodels.tensors import Size, ceil_share, fixed_value
+from archmodels.workloads.blocks import Blocks, Step, Tokens, at_the_ends, repeated, separate
+from archmodels.workloads.knobs import BATCH, INPUT_TOKENS, OUTPUT_TOKENS, phase_knob
+from archmodels.workloads.language_models import LANGUAGE_MODELS
+from archmodels.workloads.layers import SOFTMAX, expected_distinct
 from archmodels.workloads.operators import Operator, Stage, Work, Workload
+from archmodels.workloads.transformer import Transformer
 
-PHASE = phase_knob("serve", "prefill", "decode")
+PHASE = phase_knob("serve", "prefill", "decode", "train")
+DRAFT = Knob(
+    "draft",
+    "",
+    "The model that guesses tokens for this one to check; self is one extra layer of its own.",
+    words=("none", "self", "llama-3.2-1b", "llama-2-7b", "llama-3-8b", "mistral-7b"),
+    default="none",
+)
+KNOBS = (
+    PHASE,
+    BATCH,
+    INPUT_TOKENS,
+    OUTPUT_TOKENS,
+    DTYPE,
+    WEIGHT_DTYPE,
+    KV_DTYPE,
+    Knob(
+        "serving",
+        "",
+        "static starts all users together; in continuous, other users' prefills interrupt each decode.",
+        words=("static", "continuous"),
+        default="static",
+    ),
+    DRAFT,
+    Knob("draft_tokens", "tokens", "Guesses for each check.", 0, 64, 1, default=4),
+    Knob("acceptance", "", "Chance that a guess is kept, given that those before it were.", 0, 1, default=0.7),
+    Knob("sliding_window", "tokens", "Tokens that a sliding layer attends to; 0 is all of them.", 0, 2**22, 1),
+    Knob(
+        "kv_sharding",
+        "",
+        "With more chips in a stage than KV heads: copy the heads, or share out the batch.",
+        words=("copy", "batch"),
+        default="copy",
+    ),
+)
 
 
-@dataclass(frozen=True)
-class Decoder:
-    layers: int
-    width: int
-    heads: int
-    kv_heads: int
-    head_dim: int
-    feed_forward: int
-    vocabulary: int
-    experts: int = 1
-    experts_per_token: int = 1
-
-    @property
-    def qkv_width(self) -> int:
-        return (self.heads + 2 * self.kv_heads) * self.head_dim
-
-    def parameters(self, experts: int) -> int:
-        attention = self.width * (self.qkv_width + self.heads * self.head_dim)
-        router = self.width * self.experts if self.experts > 1 else 0
-        layer = attention + router + experts * 3 * self.width * self.feed_forward + 2 * self.width
-        return self.layers * layer + 2 * self.vocabulary * self.width + self.width
+def decoder_workload(name: str, summary: str, model: Transformer, **defaults: Value) -> Workload:
+    values = {"input_tokens": 2048, "output_tokens": 128, "sliding_window": model.window, **defaults}
+    return Workload(name, summary, KNOBS, values, partial(_build, model), is_language_model=True)
 
 
-def decoder_workload(name: str, summary: str, model: Decoder) -> Workload:
-    knobs = (PHASE, BATCH, INPUT_TOKENS, OUTPUT_TOKENS, DTYPE, WEIGHT_DTYPE, KV_DTYPE)
-    defaults = {"input_tokens": 2048, "output_tokens": 128}
-    return Workload(name, summary, knobs, defaults, partial(_build, model), is_language_model=True)
+def _build(model: Transformer, designs: Designs) -> Work:
+    phase, batch, prompt = PHASE.word(designs), designs["batch"], designs["input_tokens"]
+    steps = designs["output_tokens"] if phase == "serve" else torch.full_like(designs["phase"], phase == "decode")
+    window = torch.where(designs["sliding_window"] > 0, designs["sliding_window"], torch.inf)
+    slides = fixed_value(designs["sliding_window"]) != 0
+    draft = _draft_of(model, DRAFT.word(designs)) if phase in ("serve", "decode") else None
 
+    prefill = Tokens(prompt, prompt, True, phase != "train", torch.minimum(prompt, window) if slides else None)
+    # Attention is linear in the cache, so the mean step is the one at the mean length.
+    keys, window_keys = _mean_keys(prompt, steps, torch.inf), _mean_keys(prompt, steps, window) if slides else None
+    decode = Tokens(torch.ones_like(designs["phase"]), keys, False, True, window_keys)
 
-def _build(model: Decoder, designs: Designs) -> Work:
-    layers, phase = Layers(designs), phase_of(designs, PHASE)
-    batch, prompt = designs["batch"], designs["input_tokens"]
-    steps = designs["output_tokens"] if phase == "serve" else float(phase == "decode")
-    operators = []
+    found: list[Step] = []
+    step_layers: Size = model.layers
     if phase != "decode":
-        operators += _forward(model, layers, "pass", batch, queries=prompt, keys=prompt)
-    if phase != "prefill":
-        # Attention is linear in the cache, so the mean step is the one at the mean length.
-        operators += _forward(model, layers, "decode", batch, queries=1.0, keys=torch.floor(prompt + (steps + 1) / 2))
+        found += _forward(model, designs, "train" if phase == "train" else "prefill", prefill)
+    if draft and phase == "serve":
+        found += repeated(_forward(draft, designs, "prefill", prefill, "draft."), 1.0, useful_share=0.0)
+    if draft:
+        guesses = designs["draft_tokens"]
+        kept = _tokens_for_each_check(guesses, designs["acceptance"])
+        check = _forward(model, designs, "decode", decode._replace(queries=guesses + 1))
+        found += repeated(check, 1 / kept, useful_share=kept / (guesses + 1))
+        found += repeated(_forward(draft, designs, "decode", decode, "draft."), guesses / kept, useful_share=0.0)
+        step_layers = (model.layers + guesses * draft.layers) / kept
+    elif phase in ("serve", "decode"):
+        found += _forward(model, designs, "decode", decode)
+
+    final, full_share = prompt + steps, model.full_layers / model.layers
+    held_tokens = full_share * final + (1 - full_share) * torch.minimum(final, window)
+    operators, transfers = separate(found)
     return Work(
         operators,
-        parameters=model.parameters(model.experts),
-        active_parameters=model.parameters(model.experts_per_token),
-        table_parameters=model.vocabulary * model.width,
+        parameters=model.parameters,
+        active_parameters=model.active_parameters,
+        table_parameters=0 if model.tied else model.table_parameters,
         layers=model.layers,
-        kv_bytes_per_token=2 * model.layers * model.kv_heads * model.head_dim * layers.kv_bytes,
-        cached_tokens=batch * (prompt + steps),
+        kv_bytes_per_token=model.cached_elements * element_bytes(designs.get("kv_dtype", designs["dtype"])),
+        cached_tokens=batch
+        * held_tokens
+        * (phase != "train")
+        * (1 + draft.cached_elements / model.cached_elements if draft else 1),
         decode_steps=steps,
-        tokens=batch * (prompt if phase == "prefill" else steps),
+        tokens=batch * (prompt if phase in ("prefill", "train") else steps),
+        transfers=transfers,
+        sharding=model.sharding(),
+        pass_tokens=prompt,
+        step_layers=step_layers,
+        draft_parameters=(draft.layer_parameters if draft.layers == 1 else draft.parameters) if draft else 0.0,
     )
 
 
-def _forward(model: Decoder, layers: Layers, stage: Stage, batch: Tensor, queries: Size, keys: Size) -> list[Operator]:
-    tokens, width = batch * queries, model.width
-    attention = layers.attention(
-        batch, model.heads, model.kv_heads, model.head_dim, queries, keys, causal=stage == "pass", cached=True
-    )
-    residual = layers.vector(RESIDUAL, tokens, width)
-    block = [
-        Operator("norm", layers.vector(RMS_NORM, tokens, width), repeats=2),
-        Operator("qkv", layers.linear(tokens, width, model.qkv_width)),
-        Operator("rotary", layers.vector(ROTARY, tokens, model.qkv_width), follows_producer=True),
-        Operator("attention", attention),
-        Operator("attention_out", layers.linear(tokens, model.heads * model.head_dim, width)),
-        Operator("residual", residual, follows_producer=True),
-        *_feed_forward(model, layers, tokens),
-    ]
-    operators = [
-        Operator("embed", layers.embedding(tokens, expected_distinct(tokens, model.vocabulary), tokens, width)),
-        *(operator._replace(repeats=operator.repeats * model.layers) for operator in block),
-        # Only each sequence's last token needs logits.
-        Operator("final_norm", layers.vector(RMS_NORM, batch, width)),
-        Operator("logits", layers.linear(batch, width, model.vocabulary)),
-    ]
-    prefix = "prefill" if stage == "pass" else stage
-    return [operator._replace(name=f"{prefix}.{operator.name}", stage=stage) for operator in operators]
+def _draft_of(model: Transformer, name: str) -> Transformer | None:
+    if name == "self":
+        experts = model.experts and replace(model.experts, dense_layers=0)
+        return replace(model, layers=1, full_layers=0, experts=experts)
+    return None if name == "none" else LANGUAGE_MODELS[name].shape
 
 
-def _feed_forward(model: Decoder, layers: Layers, tokens: Tensor) -> list[Operator]:
-    width, hidden = model.width, model.feed_forward
-    groups: Size = 1.0
-    rows, repeats, useful_share = tokens, groups, groups
-    routing = []
-    if model.experts > 1:
-        # Under even routing, the experts that the batch touches share its tokens equally.
-        touched = model.experts * (1 - (1 - model.experts_per_token / model.experts) ** tokens)
-        mean_rows = tokens * model.experts_per_token / touched
-        groups, rows = torch.round(touched), torch.ceil(mean_rows - 1e-9)
-        repeats, useful_share = touched / groups, mean_rows / rows
-        routing = [
-            Operator("router", layers.linear(tokens, width, model.experts)),
-            Operator("route", layers.vector(SOFTMAX, tokens, model.experts)),
-        ]
-    return [
-        *routing,
-        Operator("gate_up", layers.linear(rows, width, 2 * hidden, groups), repeats, useful_share=useful_share),
-        Operator("swiglu", layers.vector(SWIGLU, groups * rows, 2 * hidden), repeats, follows_producer=True),
-        Operator("down", layers.linear(rows, hidden, width, groups), repeats, useful_share=useful_share),
-        Operator("residual", layers.vector(RESIDUAL, groups * rows, width), repeats, follows_producer=True),
-    ]
+def _tokens_for_each_check(guesses: Tensor, acceptance: Tensor) -> Tensor:
+    """The guesses up to the first wrong one, and the token that the check itself gives."""
+    return torch.where(acceptance < 1, (1 - acceptance ** (guesses + 1)) / (1 - acceptance), guesses + 1)
+
+
+def _mean_keys(prompt: Tensor, steps: Tensor, window: Size) -> Tensor:
+    """Over the steps that see prompt + 1, prompt + 2 and so on, each at most a window."""
+    steps = steps.clamp(min=1)
+    growing = torch.minimum((window - prompt).clamp(min=0), steps)
+    seen = growing * (prompt + (growing + 1) / 2) + (steps - growing) * (prompt + steps).clamp(max=window)
+    return torch.floor(seen / steps + 1e-9)
+
+
+def _forward(model: Transformer, designs: Designs, phase: str, tokens: Tokens, prefix: str = "") -> list[Step]:
+    blocks = Blocks(model, designs, tokens, splits_sequence=phase == "train")
+    layers, rows, width = blocks.layers, blocks.rows, model.width
+    # A prefill needs only each sequence's last logits.
+    scored, words = blocks.batch if phase == "prefill" else rows, ceil_share(model.vocabulary, blocks.shards)
+    ends = [blocks.norm("final_norm", scored), Operator("logits", layers.linear(scored, width, words))]
+    if phase == "train":
+        ends.append(Operator("loss", layers.vector(SOFTMAX, scored, words)))
+    embed = Operator("embed", layers.embedding(rows, expected_distinct(rows, model.vocabulary), rows, width))
+    stage: Stage = "decode" if phase == "decode" else "pass"
+    steps = [*at_the_ends(embed), *blocks.all_layers(), *at_the_ends(*ends)]
+    return [step._replace(name=f"{phase}.{prefix}{step.name}", stage=stage) for step in steps]

@@ -2,13 +2,10 @@
 
 from archmodels.dtypes import DTYPE, WEIGHT_DTYPE
 from archmodels.knobs import Designs
-from archmodels.workloads.backward import backward
-from archmodels.workloads.knobs import BATCH, EMBEDDING_DIM, phase_knob, phase_of
+from archmodels.workloads.knobs import BATCH, EMBEDDING_DIM
 from archmodels.workloads.operators import Work, Workload
 from archmodels.workloads.sparse.features import IDS_PER_SAMPLE, TABLE_ROWS, TABLES, TRACE, ZIPF_EXPONENT, Features
 from archmodels.workloads.sparse.lookups import Stack, look_up, stacks_of, table_parameters
-
-EMBEDDING_PHASE = phase_knob("inference", "train")
 
 
 def _build(designs: Designs, features: Features | None = None) -> Work:
@@ -17,8 +14,6 @@ def _build(designs: Designs, features: Features | None = None) -> Work:
     else:
         stacks = [Stack([0], designs["table_rows"][None], designs["ids_per_sample"][None], designs["embedding_dim"])]
     operators = look_up(stacks, designs)
-    if phase_of(designs, EMBEDDING_PHASE) == "train":
-        operators += [update for operator in operators for update in backward(operator)]
     parameters, active_parameters = table_parameters(stacks)
     return Work(operators, parameters, active_parameters, parameters, is_model=False)
 
@@ -27,7 +22,7 @@ EMBEDDING = Workload(
     "embedding",
     "Lookups in embedding tables, summed for each sample; train also updates the rows.",
     (
-        *(EMBEDDING_PHASE, BATCH, TRACE, TABLES, TABLE_ROWS, IDS_PER_SAMPLE, EMBEDDING_DIM, ZIPF_EXPONENT),
+        *(BATCH, TRACE, TABLES, TABLE_ROWS, IDS_PER_SAMPLE, EMBEDDING_DIM, ZIPF_EXPONENT),
         *(DTYPE, WEIGHT_DTYPE),
     ),
     {"batch": 2048, "embedding_dim": 128},

@@ -1,6 +1,6 @@
 """Knobs that several workloads share."""
 
-from archmodels.knobs import Designs, Knob
+from archmodels.knobs import Knob
 
 BATCH = Knob("batch", "", "Sequences or samples in flight in the whole system.", 1, 2**24, 1, default=1)
 INPUT_TOKENS = Knob("input_tokens", "tokens", "Prompt length; in decode, the tokens already cached.", 1, 2**22, 1)
@@ -11,7 +11,3 @@ EMBEDDING_DIM = Knob("embedding_dim", "elements", "Width of an embedding row.", 
 def phase_knob(*phases: str) -> Knob:
     """The first phase is the default."""
     return Knob("phase", "", "Which part of the model's life is timed.", words=phases, default=phases[0])
-
-
-def phase_of(designs: Designs, knob: Knob) -> str:
-    return knob.words[int(designs[knob.name].item())]

@@ -7,7 +7,7 @@ import torch
 from archmodels.dtypes import DTYPE, KV_DTYPE, WEIGHT_DTYPE
 from archmodels.knobs import Designs, Knob
 from archmodels.tensors import Size, ceil_div
-from archmodels.workloads.knobs import BATCH, INPUT_TOKENS, phase_knob, phase_of
+from archmodels.workloads.knobs import BATCH, INPUT_TOKENS, phase_knob
 from archmodels.workloads.layers import GELU, LAYER_NORM, SOFTMAX, Layers, VectorRecipe
 from archmodels.workloads.operators import Operator, Shape, Work, Workload
 
@@ -25,7 +25,7 @@ CONV_GROUPS = Knob("conv_groups", "", "Channel groups; in_channels of them is de
 HEADS = Knob("heads", "", "Query heads.", 1, 1024, 1, default=32)
 KV_HEADS = Knob("kv_heads", "", "Key and value heads, at most one for each query head.", 1, 1024, 1, default=8)
 HEAD_DIM = Knob("head_dim", "elements", "Width of one head.", 1, 1024, 1, default=128)
-ATTENTION_PHASE = phase_knob("prefill", "decode")
+ATTENTION_PHASE = phase_knob("prefill", "decode", "train")
 
 
 def _alone(name: str, shape: Shape, parameters: Size = 0.0) -> Work:
@@ -37,7 +37,7 @@ def _gemm(designs: Designs) -> Work:
     shape = layers.linear(designs["m"], designs["k"], designs["n"], groups=designs["batch"])
     # A lone 8-bit product has no scale to requantize with, so it writes 16-bit results.
     shape = shape._replace(output_bytes=layers.activation_bytes.clamp(min=2))
-    return _alone("gemm", shape, designs["batch"] * designs["k"] * designs["n"])
+    return _alone("gemm", shape, designs["batch"] * designs["k"] * designs["n"])._replace(weights_follow_batch=True)
 
 
 def _convolution(designs: Designs) -> Work:
@@ -53,7 +53,7 @@ def _attention(designs: Designs) -> Work:
     layers, batch, prompt = Layers(designs), designs["batch"], designs["input_tokens"]
     heads, head_dim = designs["heads"], designs["head_dim"]
     kv_heads = torch.minimum(designs["kv_heads"], heads)
-    causal = phase_of(designs, ATTENTION_PHASE) == "prefill"
+    causal = ATTENTION_PHASE.word(designs) != "decode"
     queries, keys = (prompt, prompt) if causal else (torch.ones_like(prompt), prompt + 1)
     shape = layers.attention(batch, heads, kv_heads, head_dim, queries, keys, causal=causal, cached=True)
     kv_bytes = 2 * kv_heads * head_dim * layers.kv_bytes

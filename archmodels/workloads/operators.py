@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Generic, Literal, NamedTuple, TypeAlias, TypeVar, cast
 
+from torch import Tensor
+
 from archmodels.knobs import Designs, Knob, Value
 from archmodels.tensors import Size
 
@@ -82,7 +84,7 @@ class Embedding(NamedTuple, Generic[S]):
 
 
 Shape: TypeAlias = Gemm[Size] | Attention[Size] | Vector[Size] | Embedding[Size]
-Stage: TypeAlias = Literal["pass", "decode"]
+Stage: TypeAlias = Literal["pass", "decode", "update"]  # an update is once a training step
 
 
 class Operator(NamedTuple):
@@ -91,7 +93,33 @@ class Operator(NamedTuple):
     repeats: Size = 1.0  # in one pass or decode step
     stage: Stage = "pass"
     follows_producer: bool = False  # it alone reads the previous operator's output, so the two may fuse
-    useful_share: Size = 1.0  # of the shape's MACs; below 1 where a mean size was rounded up
+    useful_share: Size = 1.0  # of the shape's MACs; below 1 where a mean was rounded up, or work is guessed or redone
+    in_layers: bool = True  # false for what only a pipeline's first or last stage does
+
+
+class Transfer(NamedTuple):
+    name: str
+    collective: str
+    group: str  # of the plan
+    size_bytes: Size
+    repeats: Size = 1.0
+    stage: Stage = "pass"
+    in_layers: bool = True
+
+
+class Sharding(NamedTuple):
+    """How a transformer divides among chips. Parameters that are not named here divide evenly with the heads."""
+
+    heads: int
+    padded_heads: int
+    kv_heads: int
+    experts: int
+    width: int
+    kv_parameters: int  # copied with the KV heads
+    replicated_parameters: int
+    expert_parameters: int
+    end_parameters: int  # outside the layers
+    larger_end_parameters: int
 
 
 class Work(NamedTuple):
@@ -101,13 +129,32 @@ class Work(NamedTuple):
     parameters: Size
     active_parameters: Size  # those that one token or sample meets
     table_parameters: Size = 0.0  # of `parameters`, in embedding tables that are only gathered from
-    layers: Size = 1.0
+    layers: int = 1
     kv_bytes_per_token: Size | None = None
     cached_tokens: Size = 0.0  # of all users, at the end
     decode_steps: Size = 0.0
     tokens: Size | None = None  # that tokens_per_s counts
     is_model: bool = True  # false for one operator, which starts and ends in HBM
     lookups_overlap: bool = False  # the next batch's lookups may run beside this batch's dense work
+    transfers: tuple[Transfer, ...] = ()
+    sharding: Sharding | None = None  # where the builder itself splits by `head_shards` and `expert_shards`
+    pass_tokens: Tensor | None = None  # of one sample
+    step_layers: Size = 0.0  # that a decode step crosses for each token, a draft model's too
+    draft_parameters: Size = 0.0
+    weights_follow_batch: bool = False  # each sample brings its own
+    is_collective: bool = False
+    stages: tuple[Stage, ...] = ()  # `training.build` fills in these three
+    trains: bool = False
+    forward: tuple[Operator, ...] = ()  # when it trains
+
+    @property
+    def shards_tables(self) -> bool:
+        """Whether embedding tables lie across all the chips, rather than in every replica."""
+        return self.sharding is None and isinstance(self.table_parameters, Tensor)
+
+    def outline(self) -> "Work":
+        """The sizes alone."""
+        return self._replace(operators=[], transfers=(), forward=())
 
 
 @dataclass(frozen=True)
@@ -116,7 +163,7 @@ class Workload:
     summary: str
     declared: tuple[Knob, ...]
     defaults: Mapping[str, Value]
-    build: Callable[[Designs], Work]  # for designs that share one `phase`
+    build: Callable[[Designs], Work]  # for designs that share one graph
     is_language_model: bool = False
 
     @cached_property

@@ -9,11 +9,18 @@ from archmodels.workloads.operators import Gemm, Operator, Vector
 
 
 class Table(NamedTuple):
-    names: tuple[str, ...]
+    operators: list[Operator]
     shape: Any  # a Gemm, Attention, Vector or Embedding of [O, 1 or D] tensors
     repeats: Tensor
     useful_share: Tensor
-    in_decode: Tensor  # [O, 1]: 1 in the decode step, 0 in the pass
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(operator.name for operator in self.operators)
+
+    def in_stage(self, stage: str) -> Tensor:
+        """[O, 1]: 1 or 0"""
+        return self.repeats.new_tensor([operator.stage == stage for operator in self.operators]).unsqueeze(1)
 
 
 def fuse(operators: list[Operator]) -> list[Operator]:
@@ -40,11 +47,10 @@ def tabulate(operators: list[Operator], like: Tensor) -> list[Table]:
         kinds.setdefault(type(operator.shape), []).append(operator)
     return [
         Table(
-            names=tuple(row.name for row in rows),
+            operators=rows,
             shape=kind(*(stack_rows(field, like) for field in zip(*(row.shape for row in rows), strict=True))),
             repeats=stack_rows([row.repeats for row in rows], like),
             useful_share=stack_rows([row.useful_share for row in rows], like),
-            in_decode=stack_rows([float(row.stage == "decode") for row in rows], like),
         )
         for kind, rows in kinds.items()
     ]

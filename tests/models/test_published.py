@@ -12,7 +12,7 @@ from tests.models.support import reference_rows
 
 @pytest.mark.parametrize("preset", PRESETS)
 def test_published_figures_hold_within_their_tolerances(preset):
-    rows = [row for row in reference_rows("published.csv") if row["preset"] == preset and "chips" not in row["knobs"]]
+    rows = [row for row in reference_rows("published.csv") if row["preset"] == preset]
     assert rows
     for row in rows:
         knobs = dict(pair.split("=") for pair in row["knobs"].split())

@@ -3,7 +3,6 @@
 import pytest
 
 import explorer
-from archmodels.families.common import SYSTEM_KNOBS
 from archmodels.presets import PRESETS
 from tests.models.support import CHIPS
 
@@ -15,7 +14,7 @@ WORKLOADS = (
     ("embedding", {"batch": 8192, "table_rows": 500_000}),
     ("attention", {}),
     ("bert-base", {"input_tokens": 32, "dtype": "int8"}),
-    ("llama-2-70b", {"chips": "auto", "phase": "prefill"}),
+    ("llama-2-70b", {"chips": "auto", "phase": "prefill", "batch": 16}),
     ("llama-2-70b", {"chips": 8, "phase": "prefill"}),
 )
 JUDGED_BY = ("latency_s", "energy_j", "area_mm2", "chip_peak_power_w", "cost_usd", "design_cost_usd")
@@ -24,6 +23,8 @@ FROM_TO = {
     "process_nm": (5, 7),
     "mem_banks": (1, 2),
     "l0a_kib": (16, 64),
+    "c2c_links": (11, 16),
+    "ici_links": (6, 12),
     "nvlinks": (3, 6),
 }
 STARTING_FROM = {
@@ -36,7 +37,7 @@ STARTING_FROM = {
 
 @pytest.mark.parametrize(
     ("preset", "knob"),
-    [(preset, knob) for preset in CHIPS for knob in PRESETS[preset].family.knobs if knob not in SYSTEM_KNOBS],
+    [(preset, knob) for preset in CHIPS for knob in PRESETS[preset].family.knobs],
     ids=lambda value: getattr(value, "name", value),
 )
 def test_raising_a_knob_improves_one_metric_and_worsens_another(preset, knob):

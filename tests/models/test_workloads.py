@@ -54,7 +54,8 @@ def test_convolution_macs_equal_torchs_count(groups, stride, kernel):
 
 @pytest.mark.parametrize("preset", ["groq-tsp", "tpu-v4", "ascend-910b"])
 def test_serving_is_a_prefill_and_the_decode_steps_that_follow(preset):
-    knobs = {"batch": 16, "chips": 128 if preset == "groq-tsp" else 1, "host_overhead_s": 1e-4}
+    knobs = {"batch": 16, "chips": 128 if preset == "groq-tsp" else 1, "host_overhead_s": 1e-4, "pipeline_parallel": 1}
+    knobs["tensor_parallel"] = knobs["chips"]
     served = explorer.evaluate(preset, "llama-3-8b", input_tokens=500, output_tokens=1000, **knobs).iloc[0]
     prefill = explorer.evaluate(preset, "llama-3-8b", phase="prefill", input_tokens=500, **knobs).iloc[0]
     steps = explorer.evaluate(preset, "llama-3-8b", phase="decode", input_tokens=range(500, 1500), **knobs)

@@ -3,12 +3,11 @@
 from archmodels.families import common
 from archmodels.families.davinci import chip, cube, global_memory, vector_unit
 from archmodels.families.family import Family
-from archmodels.networks.fabric import mesh_of_meshes
 from archmodels.workloads.operators import Attention, Embedding, Gemm, Vector
 
 DAVINCI = Family(
     name="davinci",
-    knobs=(*chip.KNOBS, *common.HBM_KNOBS, *common.CHIP_KNOBS, *common.SYSTEM_KNOBS),
+    knobs=(*chip.KNOBS, *common.HBM_KNOBS, *common.CHIP_KNOBS),
     coefficients=(*chip.COEFFICIENTS, *common.HBM_COEFFICIENTS, *common.COEFFICIENTS),
     components=chip.components,
     capacity_bytes=lambda designs: common.hbm_of(designs).capacity_bytes,
@@ -16,7 +15,5 @@ DAVINCI = Family(
     resources=chip.resources,
     place=global_memory.place,
     kernels={Gemm: cube.GEMM, Attention: cube.ATTENTION, Vector: vector_unit.VECTOR, Embedding: vector_unit.EMBEDDING},
-    fabric=lambda designs, chips: mesh_of_meshes(
-        chips, designs["hccs_links"], designs["dies"] * common.link_payload_bytes_per_s(designs), designs["hop_s"]
-    ),
+    links_knob="hccs_links",
 )

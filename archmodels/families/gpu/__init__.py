@@ -3,12 +3,11 @@
 from archmodels.families import common
 from archmodels.families.family import Family
 from archmodels.families.gpu import attention, chip, gemm, memory, vector
-from archmodels.networks.fabric import mesh_of_meshes
 from archmodels.workloads.operators import Attention, Embedding, Gemm, Vector
 
 GPU = Family(
     name="gpu",
-    knobs=(*chip.KNOBS, *common.HBM_KNOBS, *common.CHIP_KNOBS, *common.SYSTEM_KNOBS),
+    knobs=(*chip.KNOBS, *common.HBM_KNOBS, *common.CHIP_KNOBS),
     coefficients=(*chip.COEFFICIENTS, *chip.FITTED_COEFFICIENTS, *common.HBM_COEFFICIENTS, *common.COEFFICIENTS),
     components=chip.components,
     capacity_bytes=lambda designs: common.hbm_of(designs).capacity_bytes,
@@ -16,5 +15,5 @@ GPU = Family(
     resources=chip.resources,
     place=memory.place,
     kernels={Gemm: gemm.GEMM, Attention: attention.ATTENTION, Vector: vector.VECTOR, Embedding: vector.EMBEDDING},
-    fabric=lambda d, chips: mesh_of_meshes(chips, d["nvlinks"], common.link_payload_bytes_per_s(d), d["hop_s"]),
+    links_knob="nvlinks",
 )

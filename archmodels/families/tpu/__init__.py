@@ -3,12 +3,11 @@
 from archmodels.families import common
 from archmodels.families.family import Family
 from archmodels.families.tpu import chip, dma, sparse_core, tensor_core
-from archmodels.networks.fabric import torus
 from archmodels.workloads.operators import Attention, Embedding, Gemm, Vector
 
 TPU = Family(
     name="tpu",
-    knobs=(*chip.KNOBS, *common.HBM_KNOBS, *common.CHIP_KNOBS, *common.SYSTEM_KNOBS),
+    knobs=(*chip.KNOBS, *common.HBM_KNOBS, *common.CHIP_KNOBS),
     coefficients=(*chip.COEFFICIENTS, *common.HBM_COEFFICIENTS, *common.COEFFICIENTS),
     components=chip.components,
     capacity_bytes=lambda designs: common.hbm_of(designs).capacity_bytes,
@@ -21,8 +20,6 @@ TPU = Family(
         Vector: tensor_core.VECTOR,
         Embedding: sparse_core.EMBEDDING,
     },
-    fabric=lambda designs, chips: torus(
-        chips, designs["ici_links"], common.link_payload_bytes_per_s(designs), designs["hop_s"]
-    ),
+    links_knob="ici_links",
     schedule=sparse_core.schedule,
 )

@@ -3,11 +3,10 @@
 from archmodels.families import common
 from archmodels.families.family import Family
 from archmodels.families.tsp import chip, kernels
-from archmodels.networks.fabric import dragonfly
 
 TSP = Family(
     name="tsp",
-    knobs=(*chip.KNOBS, *common.CHIP_KNOBS, *common.SYSTEM_KNOBS),
+    knobs=(*chip.KNOBS, *common.CHIP_KNOBS),
     coefficients=(*chip.COEFFICIENTS, *common.COEFFICIENTS),
     components=chip.components,
     capacity_bytes=chip.capacity_bytes,
@@ -16,7 +15,6 @@ TSP = Family(
     resources=chip.resources,
     place=lambda resources, operands, footprint: (),  # everything is in MEM
     kernels=kernels.KERNELS,
-    fabric=lambda designs, chips: dragonfly(
-        chips, designs["c2c_links"], common.link_payload_bytes_per_s(designs), designs["hop_s"]
-    ),
+    links_knob="c2c_links",
+    splits_anywhere=True,
 )

@@ -49,7 +49,8 @@ def table_parameters(stacks: list[Stack]) -> tuple[Tensor, Tensor]:
 
 
 def look_up(stacks: list[Stack], designs: Designs) -> list[Operator]:
-    operators = []
+    # The chips that share the tables look up for one another's samples.
+    operators, designs = [], {**designs, "batch": designs.get("table_batch", designs["batch"])}
     for number, stack in enumerate(stacks, start=1):
         lookups, distinct, bags, in_bags, *skew = _counts(stack, designs).unbind()
         ones = lookups.clamp(min=1)  # a stack that the batch never names still starts its units

@@ -1,0 +1,86 @@
+"""A whole system's network: domains of the chosen topology, and the fat tree that joins them."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from archmodels.knobs import Designs
+from archmodels.limits import Limit
+from archmodels.networks.dragonfly import dragonfly
+from archmodels.networks.knobs import TOPOLOGY
+from archmodels.networks.network import Domain, Inventory, Ports, Stage, switched, within
+from archmodels.networks.server import meshes, switches
+from archmodels.networks.torus import torus
+from archmodels.tensors import ceil_div, round_up
+
+DOMAINS: dict[str, Callable[[Designs, Tensor, Ports], Domain]] = {
+    "ring": partial(torus, 1),
+    "torus2d": partial(torus, 2),
+    "torus3d": partial(torus, 3),
+    "dragonfly": dragonfly,
+    "mesh": meshes,
+    "switch": switches,
+}
+
+
+class Network(NamedTuple):
+    domain: Domain
+    domain_chips: Tensor
+    scale_out_bytes_per_s: Tensor
+    scale_out_hop_s: Tensor
+    launch_s: Tensor
+    efficiency: Tensor
+    bulk_latency_factor: Tensor
+
+    def stages(self, members: Tensor, stride: Tensor) -> list[Stage]:
+        """For a group of every `stride`-th chip, nearest tier first."""
+        in_domain = within(self.domain_chips, members, stride)
+        scale_out = switched(ceil_div(members, in_domain), self.scale_out_bytes_per_s, self.scale_out_hop_s)
+        return [*self.domain.stages(in_domain, stride), scale_out]
+
+
+def network_of(designs: Designs, chips: Tensor, ports: Ports) -> Network:
+    """For designs that share one topology."""
+    topology = TOPOLOGY.word(designs)
+    domain_chips = torch.minimum(chips, designs["scale_up_chips"])
+    if topology.startswith("torus"):  # pods are cut to one shape
+        domain_chips = ceil_div(chips, ceil_div(chips, domain_chips))
+    return Network(
+        domain=DOMAINS[topology](designs, domain_chips, ports),
+        domain_chips=domain_chips,
+        # With no fat tree a second domain is infeasible, and its times need only stay finite.
+        scale_out_bytes_per_s=(designs["scale_out_gbps"] * (1e9 / 8)).clamp(min=1),
+        scale_out_hop_s=designs["scale_out_hop_s"],
+        launch_s=designs["collective_launch_s"],
+        efficiency=designs["link_efficiency"],
+        bulk_latency_factor=designs["bulk_latency_factor"],
+    )
+
+
+def inventory(network: Network, designs: Designs, chips: Tensor) -> Inventory:
+    """The fat tree does not block, has a port for every chip, and is optical throughout."""
+    one, ports = network.domain.inventory(), designs["scale_out_ports"]
+    domains, filled = ceil_div(chips, network.domain_chips), chips / network.domain_chips
+    forced = (designs["always_scale_out"] > 0) & (chips > 1)
+    tiers = torch.where(chips > ports**2 / 2, 3.0, torch.where(forced | (chips > ports), 2.0, 1.0))
+    tiers = tiers * (forced | (domains > 1))
+    leaves = torch.where(tiers > 1, round_up(ceil_div(chips, ports / 2), designs["rails"]), tiers)
+    # Above the leaves, a middle tier is as large as they are, and the top tier half that.
+    spines = ceil_div(chips, ports) * (2 * tiers - 3).clamp(min=0)
+    across_bytes_per_s = torch.floor(chips / 2) * network.scale_out_bytes_per_s
+    reach = torch.where(designs["scale_out_gbps"] > 0, torch.inf, designs["scale_up_chips"])
+    return Inventory(
+        diameter_hops=torch.where(domains > 1, torch.maximum(2 * tiers, one.diameter_hops), one.diameter_hops),
+        bisection_bytes_per_s=torch.where(domains > 1, across_bytes_per_s, one.bisection_bytes_per_s),
+        cables=torch.ceil(one.cables * filled - 1e-9),
+        limits=[*one.limits, Limit("network_size", chips, reach)],
+        optical_modules=torch.ceil(one.optical_modules * filled - 1e-9) + 2 * chips * tiers,
+        scale_up_switches=one.scale_up_switches * domains,
+        switch_ports=one.switch_ports * filled + chips * (2 * tiers - 1).clamp(min=0),
+        leaf_switches=leaves,
+        spine_switches=spines,
+        scale_out_nics=chips * (tiers > 0),
+    )

@@ -1,0 +1,99 @@
+"""The time of a collective, by the best algorithm and protocol for its size. Elementwise over groups and designs.
+
+`size` is one member's whole buffer: the input of all-reduce and reduce-scatter, the output of all-gather, and all
+that it holds to send in all-to-all, its own slice included.
+"""
+
+from collections.abc import Callable
+from functools import reduce
+
+import torch
+from torch import Tensor
+
+from archmodels.networks.cluster import Network
+from archmodels.networks.network import Stage
+from archmodels.tensors import largest, total
+
+EAGER_RATE_SHARE = 0.4  # a protocol that needs no handshake sends a flag with every word, in small pieces
+SWITCH_REDUCE_RATE_SHARE = 0.82
+
+Algorithm = Callable[[list[Stage], Tensor, Tensor], Tensor]  # (stages, size, members) -> seconds
+
+
+def collective_s(network: Network, name: str, size: Tensor, members: Tensor, stride: Tensor) -> Tensor:
+    """Among `members` chips, every `stride`-th one. Nothing to send, or nobody to send it to, takes no time."""
+    stages, algorithm, bulk = network.stages(members, stride), ALGORITHMS[name], network.bulk_latency_factor
+    # A protocol trades latency for rate. Scaling its latency is the same as scaling the size the other way.
+    protocols = [(bulk, 1.0)]
+    if bulk.numel() > 1 or bulk.item() > 1:
+        protocols += [(bulk.sqrt(), EAGER_RATE_SHARE**0.5), (torch.ones_like(bulk), EAGER_RATE_SHARE)]
+    times = (
+        factor * (network.launch_s + algorithm(stages, size / (network.efficiency * share * factor), members))
+        for factor, share in protocols
+    )
+    return torch.where((members > 1) & (size > 0), reduce(torch.minimum, times), 0.0)
+
+
+def sent_share(name: str, members: Tensor) -> Tensor:
+    """Of its buffer, what each member puts on its links."""
+    if name == "point-to-point":
+        return (members > 1).to(members.dtype)
+    return (1 - 1 / members) * (2 if name == "all-reduce" else 1)
+
+
+def _if_used(stage: Stage, seconds: Tensor) -> Tensor:
+    return torch.where(stage.members > 1, seconds, 0.0)
+
+
+def _stage_gather_s(stage: Stage, size: Tensor) -> Tensor:
+    return stage.gather_latency_s + size * (1 - 1 / stage.members) / stage.bytes_per_s
+
+
+def _gather_s(stages: list[Stage], size: Tensor, members: Tensor) -> Tensor:
+    """All-gather, or its mirror reduce-scatter. Each tier passes on only a member's slice of what it handled."""
+    seconds = []
+    for stage in stages:
+        seconds.append(_if_used(stage, _stage_gather_s(stage, size)))
+        size = size / stage.members
+    return total(seconds)
+
+
+def _all_reduce_s(stages: list[Stage], size: Tensor, members: Tensor) -> Tensor:
+    """On each tier: scatter and later gather around the tiers above, or send everything to everyone at once."""
+    stage, above = stages[0], stages[1:]
+    scattered = 2 * _stage_gather_s(stage, size)
+    # A switch that adds takes the buffer in once, and hands each slice back to all.
+    in_switch_s = size * (1 + 1 / stage.members) / (stage.bytes_per_s * SWITCH_REDUCE_RATE_SHARE)
+    in_switch_s = in_switch_s + 2 * stage.gather_latency_s
+    scattered = torch.where(stage.reduces * in_switch_s > 0, torch.minimum(scattered, in_switch_s), scattered)
+    broadcast = stage.broadcast_latency_s + size * (stage.members - 1) / stage.bytes_per_s
+    scattered, broadcast = _if_used(stage, scattered), _if_used(stage, broadcast)
+    if above:
+        scattered = scattered + _all_reduce_s(above, size / stage.members, members)
+        broadcast = broadcast + _all_reduce_s(above, size, members)
+    return torch.minimum(scattered, broadcast)
+
+
+def _all_to_all_s(stages: list[Stage], size: Tensor, members: Tensor) -> Tensor:
+    """Each slice goes straight to its owner, so the tiers work side by side."""
+    latencies, transfers, nearer = [], [], torch.ones_like(members)
+    for stage in stages:
+        reached = torch.minimum(nearer * stage.members, members)
+        latencies.append(_if_used(stage, stage.exchange_latency_s))
+        transfers.append(size * (reached - nearer) / (members * stage.exchange_bytes_per_s))
+        nearer = reached
+    return largest(*latencies) + largest(*transfers)
+
+
+def _point_to_point_s(stages: list[Stage], size: Tensor, members: Tensor) -> Tensor:
+    """Every member sends to the next. The pair that crosses the slowest tier sets the time."""
+    return largest(*(_if_used(stage, stage.pair_latency_s + size / stage.pair_bytes_per_s) for stage in stages))
+
+
+ALGORITHMS: dict[str, Algorithm] = {
+    "all-reduce": _all_reduce_s,
+    "reduce-scatter": _gather_s,
+    "all-gather": _gather_s,
+    "all-to-all": _all_to_all_s,
+    "point-to-point": _point_to_point_s,
+}

@@ -1,0 +1,63 @@
+"""The knobs and coefficients of a system's network. A preset takes their values from its network's file."""
+
+from archmodels.knobs import Knob
+
+TOPOLOGY = Knob(
+    "topology",
+    "",
+    "How chips are joined: a torus, Groq's Dragonfly, full meshes in a server, or switches.",
+    words=("ring", "torus2d", "torus3d", "dragonfly", "mesh", "switch"),
+)
+
+KNOBS = (
+    TOPOLOGY,
+    Knob(
+        "scale_up_chips",
+        "",
+        "Most chips that the chips' own links join: a pod, server or switched domain.",
+        1,
+        2**20,
+        1,
+    ),
+    Knob("scale_out_gbps", "Gb/s", "Each chip's share of the fat tree that joins those domains; 0 is none.", 0, 6400),
+    Knob("torus_x", "chips", "Length of one torus axis; 0 is the most even shape.", 0, 4096, 1, default=0),
+    Knob(
+        "torus_y", "chips", "Length of a second axis of a 3-D torus; 0 is the most even shape.", 0, 4096, 1, default=0
+    ),
+)
+
+COEFFICIENTS = (
+    Knob("collective_launch_s", "s", "Fixed cost of starting one collective.", 0, 5e-5, default=0.0, fitted=True),
+    Knob("hop_s", "s", "Latency of one step between neighbours.", 1e-7, 1e-5, default=1e-6, fitted=True),
+    Knob("link_efficiency", "", "Sustained share of a link's line rate.", 0.3, 1, default=0.85, fitted=True),
+    Knob(
+        "bulk_latency_factor",
+        "",
+        "Latency of the full-rate protocol over that of the eager one.",
+        1,
+        10,
+        default=1.0,
+        fitted=True,
+    ),
+    Knob("layer_sync_s", "s", "Fixed cost of a layer that spans chips, beyond its transfers.", 0, 1e-4, default=0.0),
+    Knob("scale_out_hop_s", "s", "Latency of one step through the fat tree.", 1e-6, 1e-4, default=4e-6),
+    Knob("spare_links", "", "Links that each chip leaves unwired.", 0, 64, 1, default=0),
+    Knob("rack_wired", "", "1 where a Dragonfly rack keeps half its global ports for other racks.", 0, 1, 1, default=0),
+    Knob(
+        "cube_side",
+        "chips",
+        "Side of the electrical cubes that optical switches join; 1 for none.",
+        1,
+        16,
+        1,
+        default=1,
+    ),
+    Knob("switch_ports", "", "Ports of a scale-up switch that face chips.", 2, 4096, 1, default=64),
+    Knob("switch_reduces", "", "1 where a scale-up switch can add the data that crosses it.", 0, 1, 1, default=0),
+    Knob("optical_scale_up", "", "1 where the links to scale-up switches are optical.", 0, 1, 1, default=0),
+    Knob("scale_out_ports", "", "Ports of a fat-tree switch.", 4, 4096, 1, default=64),
+    Knob("rails", "", "Leaf switches come in sets of this many.", 1, 64, 1, default=1),
+    Knob(
+        "always_scale_out", "", "1 where even one domain is built with both tiers of the fat tree.", 0, 1, 1, default=0
+    ),
+)

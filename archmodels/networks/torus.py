@@ -1,0 +1,97 @@
+"""Rings and tori. Optical circuit switches close a 3-D torus's rings, but only around whole cubes."""
+
+from functools import cache, partial
+from math import isqrt, prod
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from archmodels.knobs import Designs
+from archmodels.limits import Limit
+from archmodels.networks.network import Inventory, Ports, Stage
+from archmodels.tensors import ceil_div, largest, per_distinct, total
+
+CIRCUIT_SWITCH_PORTS = 128
+
+
+class Torus(NamedTuple):
+    axes: tuple[Tensor, Tensor, Tensor]  # lengths, shortest first
+    wraps: Tensor  # 1 or 0
+    cube_side: Tensor  # 1 where no optical switch is used
+    links: Tensor  # that a chip has
+    link_bytes_per_s: Tensor
+    hop_s: Tensor
+
+    def _box(self, chips: Tensor) -> list[Tensor]:
+        """The most compact block of that many neighbours."""
+        x, y, z = self.axes
+        a = torch.minimum(x, torch.exp2(torch.floor(torch.log2(chips) / 3 + 1e-9)))
+        b = torch.minimum(y, torch.exp2(torch.floor(torch.log2(ceil_div(chips, a)) / 2 + 1e-9)))
+        c = torch.minimum(z, ceil_div(chips, a * b))
+        b = torch.minimum(y, ceil_div(chips, a * c))
+        return [torch.minimum(x, ceil_div(chips, b * c)), b, c]
+
+    def stages(self, members: Tensor, stride: Tensor) -> list[Stage]:
+        """All axes carry a share of the data at once, in both directions where they close into a ring."""
+        rates, hops, crowding, pitches = [], [], [], self._box(stride)
+        for axis, pitch, span in zip(self.axes, pitches, self._box(members * stride), strict=True):
+            # The `pitch` groups that interleave along an axis share its links.
+            length, ring = ceil_div(span, pitch), self.wraps * (span == axis) * (axis > 2)
+            rates.append((length > 1) * (1 + ring) / pitch)
+            hops.append(pitch * torch.where(ring > 0, torch.floor(length / 2), length - 1))
+            # The share of every member's buffer that crosses the axis's middle link, one way.
+            crowding.append(pitch * torch.floor(length**2 / 4) / (length * (1 + ring)))
+        rate = total(rates)
+        rate = torch.where(rate > 0, rate, 1.0) * self.link_bytes_per_s
+        latency_s = total(hops).clamp(min=1) * self.hop_s
+        exchange_rate = self.link_bytes_per_s * (1 - 1 / members).clamp(min=0.5) / largest(*crowding).clamp(min=0.5)
+        pair = (self.link_bytes_per_s / pitches[2], pitches[2] * self.hop_s)  # the next member is one block away
+        return [Stage(members, rate, latency_s, exchange_rate, latency_s, *pair, broadcast_latency_s=latency_s)]
+
+    def inventory(self) -> Inventory:
+        chips, longest = self.axes[0] * self.axes[1] * self.axes[2], self.axes[2]
+        rings = [self.wraps * (axis > 2) for axis in self.axes]
+        hops = [
+            torch.where(ring > 0, (axis / 2).floor(), axis - 1) for axis, ring in zip(self.axes, rings, strict=True)
+        ]
+        links = total([chips / axis * (axis - 1 + ring) for axis, ring in zip(self.axes, rings, strict=True)])
+        # Every link that leaves a cube's face goes through a circuit switch.
+        optical_ends = torch.where(self.cube_side > 1, 6 * chips / self.cube_side, 0.0)
+        return Inventory(
+            diameter_hops=total(hops),
+            bisection_bytes_per_s=(longest > 1) * chips / longest * (1 + rings[2]) * self.link_bytes_per_s,
+            cables=links - optical_ends / 2,
+            limits=[Limit("links", total([(axis - 1).clamp(max=2) for axis in self.axes]), self.links)],
+            optical_modules=optical_ends,
+            scale_up_switches=torch.ceil(optical_ends / CIRCUIT_SWITCH_PORTS),
+        )
+
+
+def torus(dimensions: int, designs: Designs, chips: Tensor, ports: Ports) -> Torus:
+    side = designs["cube_side"] if dimensions == 3 else torch.ones_like(designs["cube_side"])
+    x, y, z = per_distinct(partial(_shape, dimensions), chips, designs["torus_x"], designs["torus_y"], side)
+    whole_cubes = (x % side == 0) & (y % side == 0) & (z % side == 0)
+    # Links beyond two for each axis are bundled with those.
+    rate = ports.bytes_per_s * (ports.links / (2 * dimensions)).clamp(min=1)
+    wraps = whole_cubes.to(chips.dtype)
+    return Torus((x, y, z), wraps, torch.where(whole_cubes, side, 1.0), ports.links, rate, designs["hop_s"])
+
+
+@cache
+def _shape(dimensions: int, chips: int, x: int, y: int, cube_side: int) -> tuple[int, ...]:
+    """Axis lengths, shortest first. Given axes that do not divide the chips leave the last plane partly empty."""
+    given = [min(length, chips) for length in (x, y) if length][: dimensions - 1]
+    if not given and chips % cube_side**3 == 0:
+        axes = [cube_side * cubes for cubes in _most_even(chips // cube_side**3, dimensions)]
+    else:
+        axes = [*given, *_most_even(-(-chips // prod(given)), dimensions - len(given))]
+    return tuple(sorted([1] * (3 - dimensions) + axes))
+
+
+@cache
+def _most_even(count: int, factors: int) -> tuple[int, ...]:
+    if factors == 1:
+        return (count,)
+    divisors = [divisor for divisor in range(1, isqrt(count) + 1) if count % divisor == 0]
+    return min(((divisor, *_most_even(count // divisor, factors - 1)) for divisor in divisors), key=sum)

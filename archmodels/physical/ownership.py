@@ -1,0 +1,51 @@
+"""From chip modules to a whole system's bill, its price, and what an hour of it costs. Every assumption is a knob."""
+
+import torch
+from torch import Tensor
+
+from archmodels.knobs import Designs, Knob
+
+HOURS_PER_MONTH = 730
+
+KNOBS = (
+    Knob("chips_per_host", "", "Chips that share a host. A system pays for its share of each.", 1, 4096, 1, default=8),
+    Knob("host_usd", "USD", "One host: CPUs, memory, chassis and supplies.", 0, 1e7, default=25_000.0),
+    Knob("host_power_w", "W", "One host's rated draw, without its chips.", 0, 1e5),
+    Knob("cable_usd", "USD", "One electrical link.", 0, 1e5, default=100.0),
+    Knob("optical_module_usd", "USD", "One end of an optical link.", 0, 1e5, default=300.0),
+    Knob("optical_module_w", "W", "One end of an optical link.", 0, 1e3, default=11.0),
+    Knob("switch_port_usd", "USD", "One port of a packet switch, on any tier.", 0, 1e5, default=450.0),
+    Knob("switch_port_w", "W", "One port of a packet switch, on any tier.", 0, 1e3, default=10.0),
+    Knob("nic_usd", "USD", "One chip's port on the fat tree.", 0, 1e5, default=1000.0),
+    Knob("price_markup", "", "Purchase price over cost_usd.", 0.01, 1000, default=1.0),
+    Knob(
+        "chip_price_usd",
+        "USD",
+        "List price of a chip with its share of the rest; 0 uses the markup.",
+        0,
+        1e7,
+        default=0.0,
+    ),
+    Knob("life_years", "years", "Time over which the purchase is paid off.", 0.1, 50, default=6.0),
+    Knob("cost_of_capital", "1/year", "Interest on the purchase, as a fraction.", 0, 1, default=0.13),
+    Knob("electricity_usd_per_kwh", "USD/kWh", "Price of electricity.", 0, 10, default=0.087),
+    Knob("power_utilization", "", "Mean draw over peak_power_w, for the electricity bill.", 0, 1, default=0.8),
+    Knob("pue", "", "The site's draw over the system's.", 1, 5, default=1.25),
+    Knob("colocation_usd_per_kw_month", "USD/kW/month", "Space, cooling and upkeep.", 0, 1e4, default=190.0),
+)
+
+
+def ownership(designs: Designs, chips: Tensor, cost_usd: Tensor, peak_power_w: Tensor) -> dict[str, Tensor]:
+    list_price = designs["chip_price_usd"]
+    price_usd = torch.where(list_price > 0, chips * list_price, cost_usd * designs["price_markup"])
+    months, interest = 12 * designs["life_years"], designs["cost_of_capital"] / 12
+    annuity = torch.where(interest > 0, interest / -torch.expm1(-months * torch.log1p(interest)), 1 / months)
+    kwh_per_kw_month = HOURS_PER_MONTH * designs["power_utilization"] * designs["pue"]
+    usd_per_kw_month = kwh_per_kw_month * designs["electricity_usd_per_kwh"] + designs["colocation_usd_per_kw_month"]
+    capital_usd, hosting_usd = price_usd * annuity, peak_power_w / 1000 * usd_per_kw_month
+    return {
+        "price_usd": price_usd,
+        "capital_usd_per_month": capital_usd,
+        "hosting_usd_per_month": hosting_usd,
+        "usd_per_chip_hour": (capital_usd + hosting_usd) / (chips * HOURS_PER_MONTH),
+    }

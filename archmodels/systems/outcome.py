@@ -1,0 +1,86 @@
+"""What one plan gives on each design."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from archmodels.families.family import Family
+from archmodels.limits import Limit, verdict
+from archmodels.networks.cluster import Network
+from archmodels.systems.ledger import bottleneck
+from archmodels.systems.memory import Holdings, holdings
+from archmodels.systems.pipeline import Run, run_pipeline
+from archmodels.systems.plan import Batching, Plan, batching
+from archmodels.systems.planner import Problem, plan_limits
+from archmodels.systems.shard import chip_work, with_handoffs, with_update
+from archmodels.systems.timeline import Costed, System, Trip, cost_trip
+from archmodels.tensors import Size, total
+from archmodels.workloads.operators import Work, Workload
+
+
+class Machine(NamedTuple):
+    """What no plan changes: [1 or D]."""
+
+    chips: Tensor
+    network: Network
+    joules: Mapping[str, Size]
+    idle_w: Tensor  # of the whole system
+
+
+class Outcome(NamedTuple):
+    columns: dict[str, Tensor]
+    trip: Trip
+    run: Run
+
+
+def planned_work(workload: Workload, problem: Problem, plan: Plan) -> tuple[Work, Batching, Holdings]:
+    designs, whole, by_heads = problem.designs, problem.work, problem.by_heads
+    batches, held = (
+        batching(designs, whole, plan),
+        holdings(designs, whole, problem.activations, plan, by_heads=by_heads),
+    )
+    work = chip_work(workload, designs, whole, plan, batches, by_heads=by_heads)
+    work = with_handoffs(designs, work, problem.activations, plan, batches)
+    return with_update(designs, work, held, plan, by_heads=by_heads), batches, held
+
+
+def cost_plan(
+    family: Family, workload: Workload, problem: Problem, machine: Machine, plan: Plan, compiled: bool
+) -> Outcome:
+    designs = problem.designs
+    work, batches, held = planned_work(workload, problem, plan)
+    system = System(family, designs, plan, problem.by_heads, machine.network, machine.joules, held.footprint)
+    trip = cost_trip(system, work, compiled=compiled)
+    run = run_pipeline(designs, work, plan, batches, trip.ledger)
+
+    limits = [
+        *plan_limits(problem, plan, machine.chips),
+        Limit("memory_capacity", held.total_bytes, problem.usable_bytes),
+        *(limit for row in trip.tables for limit in row.limits),
+    ]
+    columns = {
+        **plan._asdict(),
+        **verdict(limits, machine.chips),
+        "latency_s": run.latency_s,
+        "energy_j": run.ledger.energy_j.sum(0) + machine.idle_w * run.latency_s,
+        "bottleneck": bottleneck(run.ledger),
+        "memory_bytes_per_chip": held.total_bytes,
+        **_mean_over_time(trip.tables),
+    }
+    if workload.is_language_model:
+        columns |= {name: time for name, time in (("ttft_s", run.ttft_s), ("tpot_s", run.tpot_s)) if time is not None}
+    return Outcome(columns, trip, run)
+
+
+def _mean_over_time(tables: list[Costed]) -> dict[str, Tensor]:
+    """Of each figure that a kernel reports beside its cost."""
+    means = {}
+    for name in {name for row in tables for name in row.columns}:
+        rows = [row for row in tables if name in row.columns]
+        seconds = total([row.timed.seconds.sum(0) for row in rows])
+        weighted = total([(row.columns[name] * row.timed.seconds).sum(0) for row in rows])
+        means[name] = torch.where(seconds > 0, weighted / seconds, math.nan)
+    return means

@@ -1,0 +1,79 @@
+"""A parallel plan, and how it cuts the batch."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from archmodels.knobs import Designs
+from archmodels.tensors import ceil_div, floor_div
+from archmodels.workloads.operators import Work
+
+# A pass is cut into microbatches of at most this many tokens: few, where small ones keep a pipeline full or let a new
+# user in sooner, and otherwise enough to use the weights well.
+SMALL_MICROBATCH_TOKENS = 2048.0
+LARGE_MICROBATCH_TOKENS = 8192.0
+
+
+class Plan(NamedTuple):
+    """It uses the product of its degrees. Tensor groups are neighbours; then come experts, replicas and stages."""
+
+    tensor_parallel: Tensor
+    pipeline_parallel: Tensor
+    expert_parallel: Tensor
+    data_parallel: Tensor
+
+    @property
+    def chips(self) -> Tensor:
+        return self.tensor_parallel * self.pipeline_parallel * self.expert_parallel * self.data_parallel
+
+    def group(self, name: str) -> tuple[Tensor, Tensor]:
+        """The members of such a group, and the distance in chips from one to the next."""
+        tensor, pipeline, expert, data = self
+        return {
+            "tensor": (tensor, torch.ones_like(tensor)),
+            "expert": (expert, tensor),
+            "data": (data, tensor * expert),
+            "replicas": (expert * data, tensor),
+            "pipeline": (pipeline, tensor * expert * data),
+            "stage": (tensor * expert * data, torch.ones_like(tensor)),
+        }[name]
+
+
+class Microbatches(NamedTuple):
+    samples: Tensor  # in each, on one chip
+    number: Tensor  # a last one that is not full counts for its share
+
+
+class Batching(NamedTuple):
+    in_pass: Microbatches
+    in_decode: Microbatches
+
+
+def batching(designs: Designs, work: Work, plan: Plan) -> Batching:
+    """Decode keeps one microbatch in each stage. A pass may need more, to bound its activations."""
+    stages, samples = plan.pipeline_parallel, ceil_div(batch_of(designs), plan.expert_parallel * plan.data_parallel)
+    one_a_stage = Microbatches(ceil_div(samples, stages), torch.minimum(samples, stages))
+    most = torch.full_like(designs["microbatch"], torch.inf)
+    if work.pass_tokens is not None:
+        small = (stages > 1) | is_continuous(designs, work)
+        budget = torch.where(small, SMALL_MICROBATCH_TOKENS, torch.full_like(stages, LARGE_MICROBATCH_TOKENS))
+        most = floor_div(budget, work.pass_tokens).clamp(min=1)
+    size = torch.minimum(one_a_stage.samples, torch.where(designs["microbatch"] > 0, designs["microbatch"], most))
+    return Batching(Microbatches(size, torch.maximum(one_a_stage.number, samples / size)), one_a_stage)
+
+
+def batch_of(designs: Designs) -> Tensor:
+    """A collective has none."""
+    return designs["batch"] if "batch" in designs else designs["chips"].new_ones(1)
+
+
+def is_continuous(designs: Designs, work: Work) -> Tensor:
+    """Only serving has prefills for decodes to wait on."""
+    return designs.get("serving", torch.zeros_like(designs["microbatch"])) * (len(work.stages) > 1) > 0
+
+
+def stage_shares(layers: float, stages: Tensor) -> tuple[Tensor, Tensor]:
+    """Of the layers: a fullest stage's, and an end stage's, which is spared an extra layer where it can be."""
+    fullest, spare = torch.ceil(layers / stages), layers % stages
+    return fullest / layers, torch.where(spare > stages - 2, fullest, torch.floor(layers / stages)) / layers

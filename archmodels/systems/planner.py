@@ -1,0 +1,203 @@
+"""Every plan worth costing for each design, found inside the batch.
+
+Stages, expert groups and head splits are a small grid [G, D] that a capacity check thins. What is left is widened,
+design by design, over free tensor splits and replica counts.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from archmodels.knobs import AUTO_CODE, Designs
+from archmodels.limits import Limit
+from archmodels.systems.knobs import DEGREES, MEASURE_OF_OBJECTIVE, MOST_CHIPS
+from archmodels.systems.memory import Activations, holdings
+from archmodels.systems.plan import Plan
+from archmodels.tensors import ceil_div, floor_div, pick, take
+from archmodels.workloads.operators import Work
+
+MOST_CANDIDATES = 1 << 22
+
+
+class TooManyPlans(Exception):
+    """These designs have more plans than should be in memory together; plan fewer at a time."""
+
+
+class Problem(NamedTuple):
+    designs: Designs
+    work: Work  # in outline
+    activations: Activations
+    usable_bytes: Tensor  # of one chip
+    by_heads: bool  # whether a tensor split goes by attention heads, or cuts matrices anywhere
+
+    def needed_bytes(self, plan: Plan) -> Tensor:
+        return holdings(self.designs, self.work, self.activations, plan, by_heads=self.by_heads).total_bytes
+
+    def at(self, index: Tensor) -> "Problem":
+        return take(self, index)
+
+
+class Candidates(NamedTuple):
+    chips: Tensor  # [1 or D], with auto resolved
+    plan: Plan  # [1 or P]
+    design: Tensor | None  # [P], ascending; None where each design has the one plan at its own place
+
+
+def plan_limits(problem: Problem, plan: Plan, chips: Tensor) -> list[Limit]:
+    """But for memory."""
+    split, shards = problem.work.sharding, plan.tensor_parallel
+    limits = [
+        Limit("plan_chips", plan.chips, chips),
+        Limit("pipeline_layers", plan.pipeline_parallel, problem.work.layers),
+        Limit("experts", plan.expert_parallel, split.experts if split else 1),
+    ]
+    if problem.by_heads and split:
+        padded = torch.ceil(split.heads / shards) * shards
+        limits.insert(
+            1, Limit("heads", torch.where(split.padded_heads % shards == 0, split.heads, padded), split.heads)
+        )
+    return limits
+
+
+def candidates(problem: Problem) -> Candidates:
+    """Each design gets at least one plan: where none can work, the one that comes closest to fitting."""
+    designs, work = problem.designs, problem.work
+    given, chips = Plan(*(designs[knob.name] for knob in DEGREES)), designs["chips"]
+    least = Plan(*(degree.clamp(min=1) for degree in given))
+    if work.is_collective:  # it spans every chip
+        chips, one = torch.where(chips == AUTO_CODE, 2.0, chips), chips.new_ones(1)
+        return Candidates(chips, Plan(chips.clamp(min=2), one, one, one), None)
+    some_auto_chips = bool((chips == AUTO_CODE).any())
+    explicit = given.chips > 0
+    if not some_auto_chips and bool((explicit | (least.chips >= chips)).all()):
+        return Candidates(chips, least, None)
+
+    count = max(knob.numel() for knob in designs.values())
+    grid, legal = _grid(problem, given, MOST_CHIPS if some_auto_chips else int(chips.max()), count)
+    free = (given.tensor_parallel == AUTO_CODE) & (not problem.by_heads)
+    needed = problem.needed_bytes(grid)
+    if some_auto_chips:
+        chips = torch.where(chips == AUTO_CODE, _fewest_chips(problem, grid, legal, free, needed), chips)
+
+    # The widest free split holds the most, so a row that fails with it can go. More replicas may yet rescue the others.
+    spare = floor_div(chips, grid.chips)
+    legal = legal & (spare >= 1)
+    widened = torch.where(free, spare.clamp(min=1), 1.0)
+    fullness = torch.where(legal, needed / (widened * problem.usable_bytes), torch.inf)
+    rescuable = (given.data_parallel == AUTO_CODE) & (spare >= 2) & ~free
+    promising = legal & ((fullness <= 1 + 1e-9) | rescuable)
+    design, row = promising.expand(-1, count).T.nonzero().unbind(1)
+
+    def at(cells: Tensor, row: Tensor, design: Tensor) -> Tensor:
+        return cells.expand(legal.shape[0], count)[row, design]
+
+    plan, design = _widen(problem, given, chips, Plan(*(at(degree, row, design) for degree in grid)), design)
+    fits = problem.at(design).needed_bytes(plan) <= take(problem.usable_bytes, design)
+    plan, design = Plan(*(degree[fits] for degree in plan)), design[fits]
+
+    (stranded,) = torch.where(torch.bincount(design, minlength=count) == 0)
+    if len(stranded):
+        closest = fullness.expand(-1, count)[:, stranded].argmin(0)
+        widest = grid._replace(tensor_parallel=grid.tensor_parallel * widened)
+        design, order = torch.cat([design, stranded]).sort(stable=True)
+        plan = Plan(*(torch.cat([a, at(b, closest, stranded)])[order] for a, b in zip(plan, widest, strict=True)))
+    return Candidates(chips, plan, None if len(design) == count else design)
+
+
+def _grid(problem: Problem, given: Plan, most_chips: int, count: int) -> tuple[Plan, Tensor]:
+    """[G, 1 or D] plans with the fewest replicas and no free split, and which of them are legal."""
+    split = problem.work.sharding
+    head_counts = (split.heads, split.padded_heads) if problem.by_heads and split else (1,)
+    options = (
+        [d for d in range(1, max(head_counts) + 1) if any(heads % d == 0 for heads in head_counts)],
+        list(range(1, int(problem.work.layers) + 1)),
+        list(range(1, (split.experts if split else 1) + 1)),
+    )
+    axes = [
+        degree.new_tensor(values if bool((degree == AUTO_CODE).any()) else [1])
+        for degree, values in zip(given, options, strict=False)
+    ]
+    rows = torch.cartesian_prod(*axes)
+    rows = rows[rows.prod(1) <= most_chips]
+    _refuse_beyond_memory(len(rows) * count, count > 1)
+    columns = [*rows.T.unsqueeze(2), torch.ones_like(rows[:, :1])]
+    plan = Plan(
+        *(torch.where(degree == AUTO_CODE, column, degree) for degree, column in zip(given, columns, strict=True))
+    )
+    legal = torch.ones_like(rows[:, :1], dtype=torch.bool)
+    for degree, column in zip(given, columns, strict=True):
+        legal = legal & ((degree == AUTO_CODE) | (column == 1))  # a given degree needs only one row
+    for limit in plan_limits(problem, plan, plan.chips):
+        legal = legal & (limit.needed <= limit.available)
+    return plan, legal
+
+
+def _fewest_chips(problem: Problem, grid: Plan, legal: Tensor, free: Tensor, needed: Tensor) -> Tensor:
+    """Where no plan fits on any number of chips, those of the plan that comes closest."""
+    fullness = needed / problem.usable_bytes
+    shards = torch.where(free, fullness.ceil(), 1.0)
+    chips = grid.chips * shards
+    fewest = torch.where(legal & (fullness <= shards), chips, torch.inf).amin(0)
+    if bool(fewest.isinf().any()):
+        closest = torch.where(legal, fullness, torch.inf).argmin(0, keepdim=True)
+        fewest = torch.where(
+            fewest.isinf(), chips.expand(-1, len(fewest)).gather(0, closest.expand(1, len(fewest)))[0], fewest
+        )
+    return fewest.clamp(max=MOST_CHIPS)
+
+
+def _widen(problem: Problem, given: Plan, chips: Tensor, plan: Plan, design: Tensor) -> tuple[Plan, Tensor]:
+    def each_of(counts: Tensor, change: Callable[[Plan, Tensor, Tensor], Plan]) -> tuple[Plan, Tensor]:
+        """Row i becomes counts[i] rows, numbered from 1."""
+        counts = counts.expand(len(design)).long()
+        _refuse_beyond_memory(int(counts.sum()), len(design) > 0 and bool(design[0] != design[-1]))
+        source = torch.repeat_interleave(counts)
+        number = torch.arange(1, len(source) + 1, device=source.device) - (counts.cumsum(0) - counts)[source]
+        return change(Plan(*(degree[source] for degree in plan)), source, number.to(chips.dtype)), design[source]
+
+    if not problem.by_heads:
+        free, spare = take(given.tensor_parallel, design) == AUTO_CODE, floor_div(take(chips, design), plan.chips)
+        # With a replica on every spare chip, the least is left to split.
+        replicas = torch.where(take(given.data_parallel, design) == AUTO_CODE, spare, plan.data_parallel)
+        some = problem.at(design)
+        lightest = some.needed_bytes(plan._replace(data_parallel=replicas))
+        skipped = (
+            torch.where(free, (lightest / some.usable_bytes - 1e-9).ceil() - 1, 0.0).clamp(min=0).expand(len(design))
+        )
+        plan, design = each_of(
+            torch.where(free, spare - skipped, 1.0).clamp(min=0),
+            lambda rows, source, number: rows._replace(
+                tensor_parallel=rows.tensor_parallel * (skipped[source] + number)
+            ),
+        )
+
+    designs, batch = problem.designs, take(problem.designs["batch"], design)
+    spare = floor_div(take(chips, design), plan.chips)
+    most = torch.where(take(given.data_parallel, design) == AUTO_CODE, spare, 1.0)
+    if not problem.work.shards_tables:
+        most = torch.minimum(most, batch)
+    # Replicas that exchange nothing only shorten the batch, so for time the most are best. Otherwise try each count
+    # that changes a replica's batch: all up to its root, and then those that leave a replica 1, 2, 3... samples.
+    for_energy = pick([measure == "energy_j" for measure in MEASURE_OF_OBJECTIVE.values()], designs["plan_objective"])
+    tries_all = (take(for_energy, design) > 0) | problem.work.trains | problem.work.shards_tables
+    root = batch.sqrt().ceil().expand(len(design))
+    counts = torch.where(tries_all, torch.where(most > root, 2 * root + 1, most), 1.0)
+
+    def with_replicas(rows: Plan, source: Tensor, number: Tensor) -> Plan:
+        sparse = ceil_div(take(batch, source), (2 * root[source] + 1 - number).clamp(min=1))
+        replicas = torch.minimum(torch.where(number <= root[source], number, sparse), most[source])
+        return rows._replace(
+            data_parallel=rows.data_parallel * torch.where(number == counts[source], most[source], replicas)
+        )
+
+    plan, design = each_of(counts, with_replicas)
+    new = torch.ones_like(design, dtype=torch.bool)
+    new[1:] = torch.stack([column[1:] != column[:-1] for column in (*plan, design)]).any(0)
+    return Plan(*(degree[new] for degree in plan)), design[new]
+
+
+def _refuse_beyond_memory(rows: int, divisible: bool) -> None:
+    if divisible and rows > MOST_CANDIDATES:
+        raise TooManyPlans

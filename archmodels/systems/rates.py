@@ -1,0 +1,34 @@
+"""The metrics that follow from a design's time and energy."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from archmodels.families.family import Arithmetic
+from archmodels.knobs import Designs
+from archmodels.workloads.operators import Work, useful_macs
+from archmodels.workloads.tables import fuse, tabulate
+
+
+def rates(
+    designs: Designs, work: Work, run: Mapping[str, Tensor], sheet: Mapping[str, Tensor], arithmetic: Arithmetic
+) -> dict[str, Tensor]:
+    latency_s, energy_j = run["latency_s"], run["energy_j"]
+    macs = torch.zeros_like(designs["microbatch"])
+    for table in tabulate(fuse(work.operators), macs):
+        steps = 1 + table.in_stage("decode") * (work.decode_steps - 1)
+        macs = macs + (useful_macs(table.shape) * table.useful_share * table.repeats * steps).sum(0)
+    float_peak = sheet["peak_fp16_ops_per_s"] / arithmetic.passes
+    peak_ops_per_s = torch.where(arithmetic.is_int8 > 0, sheet["peak_int8_ops_per_s"], float_peak)
+    columns = {"power_w": energy_j / latency_s, "utilization": 2 * macs / (peak_ops_per_s * latency_s)}
+    if not work.is_collective:
+        columns["samples_per_s"] = designs["batch"] / latency_s
+    if work.tokens is not None:
+        columns["tokens_per_s"] = work.tokens / latency_s
+        columns["energy_per_token_j"] = energy_j / work.tokens
+        usd_per_s = sheet["chips"] * sheet["usd_per_chip_hour"] / 3600
+        columns["usd_per_million_tokens"] = 1e6 * usd_per_s / columns["tokens_per_s"]
+    if "tpot_s" in run:
+        columns["tokens_per_s_per_user"] = 1 / run["tpot_s"]
+    return columns

@@ -1,0 +1,79 @@
+"""One chip's work under a plan: its operators, and its transfers with the other chips."""
+
+import torch
+
+from archmodels.dtypes import element_bytes
+from archmodels.knobs import Designs
+from archmodels.systems.memory import OPTIMIZER_BYTES, Activations, Holdings
+from archmodels.systems.plan import Batching, Microbatches, Plan
+from archmodels.tensors import ceil_div, fixed_value
+from archmodels.workloads.operators import Operator, Transfer, Vector, Work, Workload
+from archmodels.workloads.training import build
+
+ADAM_OPS = 14.0
+
+
+def chip_work(
+    workload: Workload, designs: Designs, whole: Work, plan: Plan, batches: Batching, *, by_heads: bool
+) -> Work:
+    """For one microbatch through all the layers. A split that is not by heads is made later, table by table."""
+    if whole.is_collective:
+        return build(workload, designs)
+    shards = {"expert_shards": plan.expert_parallel, "table_shards": plan.chips}
+    if by_heads:
+        shards["head_shards"] = plan.tensor_parallel
+
+    def for_batch(microbatches: Microbatches) -> Work:
+        routed = ceil_div(designs["batch"], plan.data_parallel)
+        routed = torch.minimum(routed, microbatches.samples * plan.expert_parallel)
+        together = torch.minimum(designs["batch"], microbatches.samples * plan.data_parallel)
+        batches = {"batch": microbatches.samples, "expert_batch": routed, "table_batch": together}
+        return build(workload, {**designs, **shards, **batches})
+
+    if len(whole.stages) < 2:
+        return for_batch(batches.in_decode if "decode" in whole.stages else batches.in_pass)
+    in_pass, in_decode = for_batch(batches.in_pass), for_batch(batches.in_decode)
+    # Both builds list the same steps.
+    return in_pass._replace(
+        operators=[
+            b if b.stage == "decode" else a for a, b in zip(in_pass.operators, in_decode.operators, strict=True)
+        ],
+        transfers=tuple(
+            b if b.stage == "decode" else a for a, b in zip(in_pass.transfers, in_decode.transfers, strict=True)
+        ),
+    )
+
+
+def with_handoffs(designs: Designs, work: Work, each: Activations, plan: Plan, batches: Batching) -> Work:
+    """Each chip of a stage sends its slice of the activations to the next stage; gradients come back the same way."""
+    if fixed_value(plan.pipeline_parallel) == 1:
+        return work
+    slice_bytes, boundaries = each.between_layers / plan.tensor_parallel, plan.pipeline_parallel - 1
+    sizes = {"pass": slice_bytes * batches.in_pass.samples}
+    if work.pass_tokens is not None:
+        sizes["decode"] = slice_bytes / work.pass_tokens * batches.in_decode.samples
+    if work.trains:
+        boundaries = 2 * (plan.pipeline_parallel * designs["pipeline_interleave"] - 1)
+    handoffs = (
+        Transfer(f"{stage}.handoff", "point-to-point", "pipeline", sizes[stage], boundaries, stage)
+        for stage in work.stages
+    )
+    return work._replace(transfers=(*work.transfers, *handoffs))
+
+
+def with_update(designs: Designs, work: Work, held: Holdings, plan: Plan, *, by_heads: bool) -> Work:
+    """Once a training step, replicas add up their gradients and the optimizer visits every parameter."""
+    if not (work.trains and work.is_model):
+        return work
+    gradient_bytes = element_bytes(designs["dtype"]).clamp(min=2)
+    dense, experts = held.dense_parameters, held.expert_parameters
+    shared_out = dense / (plan.expert_parallel * plan.data_parallel) + experts / plan.data_parallel
+    updated = torch.where(designs["optimizer_sharding"] > 0, shared_out, dense + experts).ceil().clamp(min=1)
+    written_bytes = OPTIMIZER_BYTES + element_bytes(designs["weight_dtype"])
+    rows = 1.0 if by_heads else plan.tensor_parallel  # a row for each chip of the later split
+    adam = Vector(rows, updated, ADAM_OPS, 1.0, gradient_bytes, OPTIMIZER_BYTES, written_bytes)
+    sums = [Transfer("gradients", "all-reduce", "replicas", dense * gradient_bytes, stage="update")]
+    if work.sharding and work.sharding.experts > 1:
+        sums.append(Transfer("expert_gradients", "all-reduce", "data", experts * gradient_bytes, stage="update"))
+    optimizer = Operator("optimizer", adam, stage="update")
+    return work._replace(operators=[*work.operators, optimizer], transfers=(*work.transfers, *sums))

@@ -1,0 +1,76 @@
+"""A training step, from any workload's forward pass."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from archmodels.dtypes import WEIGHT_DTYPE
+from archmodels.knobs import Designs, Knob
+from archmodels.workloads.backward import backward
+from archmodels.workloads.knobs import phase_knob
+from archmodels.workloads.operators import Attention, Operator, Transfer, Work, Workload
+
+PASS_PHASE = phase_knob("inference", "train")
+RECOMPUTE = Knob(
+    "recompute",
+    "",
+    "What the backward pass redoes instead of keeping: nothing, the attention, or every layer.",
+    words=("none", "selective", "full"),
+    default="none",
+)
+KNOBS = (
+    RECOMPUTE,
+    Knob(
+        "optimizer_sharding",
+        "",
+        "Whether replicas each keep all of the optimizer's state, or share it out.",
+        words=("none", "data"),
+        default="none",
+    ),
+    Knob(
+        "pipeline_interleave",
+        "",
+        "Runs of layers on each stage in training; more shrink the bubble.",
+        1,
+        64,
+        1,
+        default=1,
+    ),
+)
+
+
+def trainable(workload: Workload) -> Workload:
+    """With the knobs that any workload takes."""
+    missing = [knob for knob in (PASS_PHASE, WEIGHT_DTYPE, *KNOBS) if knob.name not in workload.knobs]
+    return replace(workload, declared=(*workload.declared, *missing))
+
+
+def build(workload: Workload, designs: Designs) -> Work:
+    """The workload's work, with the backward pass where the phase is train."""
+    work = workload.build(designs)
+    steps: list[Operator | Transfer] = [*work.operators, *work.transfers]
+    work = work._replace(stages=tuple(dict.fromkeys(step.stage for step in steps)))
+    if "phase" not in workload.knobs or workload.knobs["phase"].word(designs) != "train":
+        return work
+    forward = [_redone(operator, _forward_runs(operator, designs)) for operator in work.operators]
+    gradients = [gradient for operator in reversed(work.operators) for gradient in backward(operator)]
+    # Each transfer has a mirror in the backward pass.
+    transfers = tuple(
+        sent._replace(repeats=sent.repeats * (1 + _forward_runs(sent, designs))) for sent in work.transfers
+    )
+    return work._replace(operators=forward + gradients, transfers=transfers, trains=True, forward=tuple(work.operators))
+
+
+def keeps_only_layer_inputs(designs: Designs) -> Tensor:
+    return designs["recompute"] == RECOMPUTE.words.index("full")
+
+
+def _forward_runs(step: Operator | Transfer, designs: Designs) -> Tensor:
+    is_attention = isinstance(step, Operator) and isinstance(step.shape, Attention)
+    redone = designs["recompute"] > 0 if is_attention else keeps_only_layer_inputs(designs)
+    return torch.ones_like(designs["recompute"]) + redone * step.in_layers
+
+
+def _redone(operator: Operator, runs: Tensor) -> Operator:
+    return operator._replace(repeats=operator.repeats * runs, useful_share=operator.useful_share / runs)
