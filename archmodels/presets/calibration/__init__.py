@@ -9,6 +9,7 @@ from importlib.resources import files
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from archmodels.knobs import Knob
+from archmodels.networks import knobs as network_knobs
 from archmodels.physical.technology import Technology
 
 if TYPE_CHECKING:
@@ -22,7 +23,8 @@ class Coefficient(NamedTuple):
 
 
 def coefficients_of(preset: Preset) -> list[Coefficient]:
-    return [Coefficient("chips", preset.name, knob) for knob in preset.family.coefficients]
+    of_chip = [Coefficient("chips", preset.chip, knob) for knob in preset.family.coefficients]
+    return of_chip + [Coefficient("networks", preset.network, knob) for knob in network_knobs.COEFFICIENTS]
 
 
 @dataclass(frozen=True)
