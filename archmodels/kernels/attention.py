@@ -1,4 +1,11 @@
-"""How fused attention visits its keys: a block of query rows stays, and key blocks pass under an online softmax."""
+"""How fused attention visits its keys: a block of query rows stays, and key blocks pass under an online softmax.
+
+Forward, a step makes the scores and adds P V to the rows' sums. Backward, it makes five products: the scores again
+and dO V^T; dS K, which it adds to the rows' dQ; and dS^T Q and P^T dO, which it adds to dK and dV in memory.
+
+Jobs must be alike to run in waves. So under a causal mask a job takes two row blocks, the i-th and the i-th from the
+end, which together see one key block more than there are.
+"""
 
 from typing import NamedTuple
 
@@ -6,9 +13,12 @@ import torch
 from torch import Tensor
 
 from archmodels.dtypes import ACCUMULATOR_BYTES
-from archmodels.tensors import ceil_div, floor_div
+from archmodels.tensors import ceil_div
 from archmodels.workloads.layers import SOFTMAX
 from archmodels.workloads.operators import Attention
+
+ROW_STATISTICS = 2.0  # the largest score and the sum of exponentials
+MERGE_OPS = 2.0  # scale a split's sum, and add it
 
 
 class AttentionTile(NamedTuple):
@@ -16,14 +26,13 @@ class AttentionTile(NamedTuple):
 
     rows: Tensor
     keys: Tensor
-    splits: Tensor  # cores that share one row block's keys, for decode
+    splits: Tensor  # jobs that share one row block's keys, for decode; their sums are merged afterwards
 
 
 def _attention_tiles() -> tuple[AttentionTile, ...]:
-    whole = [(1, keys) for keys in (1, 2, 4, 8, 32, 128)]
-    whole += [(2, 2), (2, 8), (2, 32), (4, 4), (4, 8), (4, 16), (4, 32), (8, 8), (8, 16), (8, 32), (8, 64)]
-    whole += [(16, 16), (16, 32), (16, 64), (32, 32), (32, 64), (32, 128), (64, 64), (64, 128), (128, 128)]
-    split = [(4, keys, splits) for keys in (8, 32) for splits in (2, 3, 6, 12, 32)]
+    whole = [(1, 1), (1, 2), (1, 4), (1, 8), (1, 32), (1, 128), (2, 2), (2, 8), (4, 4), (4, 8), (4, 16), (4, 32)]
+    whole += [(8, 8), (8, 16), (8, 32), (16, 16), (16, 32), (16, 64), (32, 32), (32, 64), (64, 64), (128, 128)]
+    split = [(4, 8, 3), (4, 8, 6), (4, 8, 24), (4, 32, 2), (4, 32, 4), (4, 32, 12)]
     return tuple(AttentionTile(*tile) for tile in [*((rows, keys, 1) for rows, keys in whole), *split])  # type: ignore[arg-type]
 
 
@@ -36,50 +45,92 @@ def tile_unit(array_side: Tensor) -> Tensor:
     return torch.floor(array_side * torch.exp2(doublings))
 
 
+def sum_width(op: Attention[Tensor]) -> Tensor:
+    """Of what a row accumulates: its output, or backward its dQ."""
+    return torch.lerp(op.value_dim, op.key_dim, op.backward)
+
+
+def head_blocks(op: Attention[Tensor], side: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Blocks of this side along the heads: of the products that give scores, the rows' sums, and dK and dV."""
+    key_blocks, value_blocks = ceil_div(op.key_dim, side), ceil_div(op.value_dim, side)
+    sum_blocks = ceil_div(sum_width(op), side)
+    return key_blocks + op.backward * value_blocks, sum_blocks, op.backward * (key_blocks + value_blocks)
+
+
 class Sweep(NamedTuple):
-    rows: Tensor  # of a tile; the heads of a group are packed into rows, token by token
+    rows: Tensor  # of a block; the heads of a group are packed into rows, token by token
     keys: Tensor
-    steps: Tensor  # of the whole operator
-    busiest_steps: Tensor  # of one core
-    active_cores: Tensor
+    last_keys: Tensor  # loaded for the last step, which takes a whole step's time
+    halves: Tensor  # row blocks of a job
+    splits: Tensor
+    group_jobs: Tensor  # that load the same keys
+    jobs: Tensor
+    steps: Tensor  # of one job, as are the rest
     step_vector_ops: Tensor
-    query_bytes: Tensor  # these four are moved by the whole operator
-    kv_bytes: Tensor
-    appended_bytes: Tensor  # to the KV cache
+    step_kv_bytes: Tensor
+    query_bytes: Tensor  # backward with the output, its gradient and a row's log-sum
+    sums: Tensor  # elements
     output_bytes: Tensor
-    distinct_kv_bytes: Tensor
+    appended_bytes: Tensor  # to the KV cache
+    merged_sums: Tensor  # of the whole operator, as is the next
+    merged_bytes: Tensor  # read, and written as the output
 
 
-def sweep_keys(op: Attention[Tensor], tile: AttentionTile, unit: Tensor, cores: Tensor) -> Sweep:
-    all_rows = op.queries * op.heads_per_group
-    rows, keys = torch.minimum(tile.rows * unit, all_rows), torch.minimum(tile.keys * unit, op.keys)
-    row_blocks, key_blocks = ceil_div(all_rows, rows), ceil_div(op.keys, keys)
-    causal = op.causal > 0
-    splits = torch.where(causal, 1.0, torch.minimum(tile.splits, key_blocks))
+def sweep_keys(op: Attention[Tensor], tile: AttentionTile, unit: Tensor) -> Sweep:
+    all_rows, width = op.queries * op.heads_per_group, op.key_dim + op.value_dim
+    is_plain = (1 - op.causal) * (1 - op.backward)
+    is_split, splits = (tile.splits - 1).clamp(max=1) * is_plain, 1 + (tile.splits - 1) * is_plain
+    span = ceil_div(op.keys, splits)
+    rows, keys = torch.minimum(tile.rows * unit, all_rows), torch.minimum(tile.keys * unit, span)
+    key_blocks = ceil_div(span, keys)
+    folded = op.causal * (key_blocks - 1).clamp(max=1)
+    halves = 1 + folded
+    job_rows = halves * rows
+    group_jobs = ceil_div(all_rows, job_rows)
+    jobs, sums = op.groups * group_jobs * splits, job_rows * sum_width(op)
 
-    # Under a causal mask each run of this many row blocks sees one key block more than the run before.
-    run = op.heads_per_group * (tile.keys / tile.rows)
-    whole_runs = floor_div(row_blocks, run)
-    causal_steps = (whole_runs + 1) * (row_blocks - 0.5 * run * whole_runs)
-    group_steps = torch.where(causal, causal_steps, row_blocks * key_blocks)
-    reach_last_block = row_blocks - op.causal * run * (key_blocks - 1)
-    keys_loaded = group_steps * keys - reach_last_block * (key_blocks * keys - op.keys)
-
-    jobs = op.groups * row_blocks * splits
-    longest_job = ceil_div(key_blocks, splits)
-    mean_job = torch.where(causal, causal_steps / row_blocks, longest_job)
-    key_bytes = op.groups * (op.key_dim + op.value_dim) * op.kv_bytes
-    partial_bytes = torch.where(splits > 1, 2 * ACCUMULATOR_BYTES * splits, 0.0)  # written, then read to merge
+    partial_bytes = (op.value_dim + ROW_STATISTICS) * ACCUMULATOR_BYTES
+    row_bytes = sum_width(op) * op.input_bytes
+    query_bytes = op.key_dim * op.input_bytes + op.backward * (2 * op.value_dim * op.input_bytes + ACCUMULATOR_BYTES)
+    merged_rows = is_split * jobs * rows
     return Sweep(
         rows=rows,
         keys=keys,
-        steps=op.groups * group_steps,
-        busiest_steps=longest_job + (ceil_div(jobs, cores) - 1) * mean_job,  # the longest jobs are dealt first
-        active_cores=torch.minimum(jobs, cores),
-        step_vector_ops=rows * (keys * SOFTMAX.ops + 2 * op.value_dim),  # the softmax, and rescaling the output
-        query_bytes=op.groups * all_rows * op.key_dim * op.input_bytes * splits,
-        kv_bytes=keys_loaded * key_bytes,
-        appended_bytes=op.queries * op.cached * key_bytes,
-        output_bytes=op.groups * all_rows * op.value_dim * (op.input_bytes + partial_bytes),
-        distinct_kv_bytes=op.keys * key_bytes,
+        last_keys=keys - is_plain * (key_blocks * keys - span).clamp(min=0),
+        halves=halves,
+        splits=splits,
+        group_jobs=group_jobs,
+        jobs=jobs,
+        steps=key_blocks + folded,
+        # The softmax or its gradient, rescaling and adding to the sums, and sending dK and dV away.
+        step_vector_ops=rows * (keys * SOFTMAX.ops + 2 * sum_width(op)) + keys * (op.backward * width),
+        step_kv_bytes=keys * (width * op.kv_bytes),
+        query_bytes=job_rows * query_bytes,
+        sums=sums,
+        output_bytes=job_rows * (row_bytes + is_split * (partial_bytes - row_bytes)),
+        appended_bytes=ceil_div(job_rows * width, op.heads_per_group * splits) * (op.cached * op.kv_bytes),
+        merged_sums=merged_rows * op.value_dim,
+        merged_bytes=merged_rows * (partial_bytes + row_bytes / splits),
     )
+
+
+def step_result_bytes(op: Attention[Tensor], sweep: Sweep) -> Tensor:
+    """What one step's products give in fp32, and the P and dS that the vector unit makes of it."""
+    score_bytes = (1 + op.backward) * (ACCUMULATOR_BYTES + op.input_bytes)
+    gradient_bytes = op.backward * (op.key_dim + op.value_dim) * ACCUMULATOR_BYTES
+    return sweep.keys * (sweep.rows * score_bytes + gradient_bytes) + sweep.rows * (sum_width(op) * ACCUMULATOR_BYTES)
+
+
+def step_memory_bytes(op: Attention[Tensor], sweep: Sweep, width: Tensor) -> tuple[Tensor, Tensor]:
+    """Read and written in one step, where the units work out of one memory and the array is this wide.
+
+    K and V, and backward also Q and dO, are the stationary operands; the other streams past each block of columns.
+    """
+    rows, keys, both = sweep.rows, sweep.keys, op.key_dim + op.value_dim
+    _, sum_blocks, gradient_blocks = head_blocks(op, width)
+    score_depth, running_bytes = op.key_dim + op.backward * op.value_dim, sum_width(op) * ACCUMULATOR_BYTES
+    row_bytes = keys * ((sum_blocks + gradient_blocks) * op.input_bytes) + op.backward * both * op.input_bytes
+    row_bytes = row_bytes + ceil_div(keys, width) * (score_depth * op.input_bytes)
+    results = step_result_bytes(op, sweep) + rows * running_bytes
+    weights = rows * keys * ((1 + op.backward) * op.input_bytes)  # P and dS are read only as operands
+    return rows * row_bytes + keys * ((score_depth + sum_width(op)) * op.kv_bytes) + results - weights, results

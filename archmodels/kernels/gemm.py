@@ -6,13 +6,35 @@ import torch
 from torch import Tensor
 
 from archmodels.tensors import ceil_div, floor_div
-from archmodels.workloads.operators import Gemm
+from archmodels.workloads.backward import window_reach
+from archmodels.workloads.operators import INPUT_GRADIENT, WEIGHT_GRADIENT, Gemm
+
+
+class Product(NamedTuple):
+    """A Gemm with its groups packed, and how its windows lie along m and k.
+
+    A tile takes whole channels. Of each it loads a run of pixels, longer by the halo that its last windows reach into.
+    """
+
+    op: Gemm[Tensor]
+    row_taps: Tensor
+    depth_taps: Tensor
+    row_halo: Tensor
+    depth_halo: Tensor
+
+
+def lay_out(op: Gemm[Tensor], depth: Tensor, width: Tensor) -> Product:
+    reach = torch.as_tensor(window_reach(op))
+    taps = torch.where(op.role == INPUT_GRADIENT, torch.minimum(reach * reach, op.window), op.window)
+    halo, transposed = ((reach - 1) * (op.image_side + 1)).round(), op.role == WEIGHT_GRADIENT
+    row_taps, depth_taps = torch.where(transposed, taps, 1.0), torch.where(transposed, 1.0, taps)
+    return Product(pack_groups(op, depth, width), row_taps, depth_taps, halo * ~transposed, halo * transposed)
 
 
 class Blocking(NamedTuple):
-    """Each core keeps one output tile and sweeps k. Tiles are dealt to the cores in waves.
+    """A job keeps one output tile on one core and sweeps k.
 
-    The code is static, so an edge tile takes a whole tile's time; only real elements move.
+    The code is static: an edge tile is padded to a whole one, in time and in bytes. Only the last k step is short.
     """
 
     m: Tensor  # the tile, no larger than the operator
@@ -22,18 +44,37 @@ class Blocking(NamedTuple):
     column_tiles: Tensor
     k_steps: Tensor
     last_k: Tensor
-    waves: Tensor
-    active_cores: Tensor
+    jobs: Tensor
+    step_input_bytes: Tensor  # loaded, as are the next three
+    last_input_bytes: Tensor
+    step_weight_bytes: Tensor
+    last_weight_bytes: Tensor
+
+    def panel_bytes(self) -> tuple[Tensor, Tensor]:
+        """The input and the weights that one job loads."""
+        whole_steps = self.k_steps - 1
+        input_bytes = whole_steps * self.step_input_bytes + self.last_input_bytes
+        return input_bytes, whole_steps * self.step_weight_bytes + self.last_weight_bytes
 
 
-def block_gemm(op: Gemm[Tensor], m: Tensor, n: Tensor, k: Tensor, cores: Tensor) -> Blocking:
-    m, n, k = torch.minimum(m, op.m), torch.minimum(n, op.n), torch.minimum(k, op.k)
+def block_gemm(product: Product, m: Tensor, n: Tensor, k: Tensor) -> Blocking:
+    op = product.op
+    m = torch.minimum(floor_div(m, product.row_taps).clamp(min=1) * product.row_taps, op.m)
+    k = torch.minimum(floor_div(k, product.depth_taps).clamp(min=1) * product.depth_taps, op.k)
+    n = torch.minimum(n, op.n)
     row_tiles, column_tiles, k_steps = ceil_div(op.m, m), ceil_div(op.n, n), ceil_div(op.k, k)
-    tiles = op.groups * row_tiles * column_tiles
-    last_k = op.k - (k_steps - 1) * k
     # Past float32's whole numbers the subtraction rounds, and must not leave the tile.
-    last_k = torch.minimum(last_k.clamp(min=1), k)
-    return Blocking(m, n, k, row_tiles, column_tiles, k_steps, last_k, ceil_div(tiles, cores), tiles.minimum(cores))
+    last_k = torch.minimum((op.k - (k_steps - 1) * k).clamp(min=1), k)
+    input_bytes = (m + product.row_halo) * (op.window_share * op.input_bytes)
+    weight_bytes = n * (op.weight_share * op.weight_bytes)
+    return Blocking(
+        *(m, n, k, row_tiles, column_tiles, k_steps, last_k),
+        jobs=op.groups * row_tiles * column_tiles,
+        step_input_bytes=input_bytes * (k + product.depth_halo),
+        last_input_bytes=input_bytes * (last_k + product.depth_halo),
+        step_weight_bytes=weight_bytes * k,
+        last_weight_bytes=weight_bytes * last_k,
+    )
 
 
 class GemmBytes(NamedTuple):
@@ -58,6 +99,6 @@ def gemm_bytes(op: Gemm[Tensor]) -> GemmBytes:
 def pack_groups(op: Gemm[Tensor], depth: Tensor, width: Tensor) -> Gemm[Tensor]:
     """A convolution's small groups, as in a depthwise one, share one block of weights along its diagonal."""
     most = torch.minimum(floor_div(depth, op.k), floor_div(width, op.n)).clamp(min=1)
-    packed = torch.where(op.window_share < 1, torch.minimum(most, op.groups), 1.0)
+    packed = torch.where((op.window_share < 1) & (op.role != WEIGHT_GRADIENT), torch.minimum(most, op.groups), 1.0)
     groups = ceil_div(op.groups, packed)
     return op._replace(groups=groups, n=op.n * packed, k=op.k * packed, weight_share=op.weight_share / packed)

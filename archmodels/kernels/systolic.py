@@ -13,5 +13,5 @@ def weight_stationary_cycles(
 ) -> Tensor:
     # Weights enter one row a cycle, and the last input row needs the array's skew to leave it.
     lone_block = m + (2 * rows + columns - 2)
-    next_block = torch.where(double_buffered > 0, torch.maximum(m, rows), lone_block)
+    next_block = torch.maximum(m + (2 * rows + columns - 2) * (1 - double_buffered), rows)
     return lone_block + (blocks - 1) * next_block

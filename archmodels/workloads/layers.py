@@ -8,7 +8,7 @@ from torch import Tensor
 from archmodels.dtypes import element_bytes
 from archmodels.knobs import Designs
 from archmodels.tensors import Size
-from archmodels.workloads.operators import Attention, Embedding, Gemm, Vector
+from archmodels.workloads.operators import FUNCTIONS, Attention, Embedding, Gemm, Vector
 
 
 class VectorRecipe(NamedTuple):
@@ -16,19 +16,20 @@ class VectorRecipe(NamedTuple):
     passes: float = 1.0
     side_inputs: float = 0.0
     outputs: float = 1.0
+    function: str = "other"
 
 
-SOFTMAX = VectorRecipe(ops=8, passes=3)  # max; subtract, exponential, sum; scale
-LAYER_NORM = VectorRecipe(ops=7, passes=3)  # mean; subtract, square, sum; normalize, scale, shift
-RMS_NORM = VectorRecipe(ops=4, passes=2)
-GELU = VectorRecipe(ops=13)  # the tanh form, as the TSP chains it
-SWIGLU = VectorRecipe(ops=4, outputs=0.5)  # 8 operations turn a gate and a value into one output
-ROTARY = VectorRecipe(ops=3)
-BIAS = VectorRecipe(ops=1)
-BIAS_RELU = VectorRecipe(ops=2)  # a batch norm folds into the weights and the bias
-RESIDUAL = VectorRecipe(ops=1, side_inputs=1)
-BIAS_RESIDUAL = VectorRecipe(ops=2, side_inputs=1)
-BIAS_RESIDUAL_RELU = VectorRecipe(ops=3, side_inputs=1)
+SOFTMAX = VectorRecipe(ops=8, passes=3, function="softmax")  # max; subtract, exponential, sum; scale
+LAYER_NORM = VectorRecipe(ops=7, passes=3, function="layer_norm")  # mean; variance; normalize, scale, shift
+RMS_NORM = VectorRecipe(ops=4, passes=2, function="rms_norm")
+GELU = VectorRecipe(ops=13, function="gelu")  # the tanh form, as the TSP chains it
+SWIGLU = VectorRecipe(ops=4, outputs=0.5, function="swiglu")  # 8 operations turn a gate and a value into one output
+ROTARY = VectorRecipe(ops=3, function="rotary")
+BIAS = VectorRecipe(ops=1, function="bias")
+BIAS_RELU = VectorRecipe(ops=2, function="bias_relu")  # a batch norm folds into the weights and the bias
+RESIDUAL = VectorRecipe(ops=1, side_inputs=1, function="residual")
+BIAS_RESIDUAL = VectorRecipe(ops=2, side_inputs=1, function="bias_residual")
+BIAS_RESIDUAL_RELU = VectorRecipe(ops=3, side_inputs=1, function="bias_residual_relu")
 
 
 class Layers:
@@ -59,13 +60,15 @@ class Layers:
 
     def convolution(
         self, images: Size, input_pixels: Size, output_pixels: Size, window: Size, channels: Size, filters: Size,
-        groups: Size = 1.0,
+        groups: Size = 1.0, stride: Size | None = None,
     ) -> Gemm[Size]:  # fmt: skip
         """`channels` and `filters` are one group's; pixel and window counts are height x width."""
-        share = input_pixels / (output_pixels * window)
+        stride = (input_pixels / output_pixels) ** 0.5 if stride is None else stride
+        share = stride * stride / window
         # A stride wider than the window skips pixels, which are then never read.
         share = share.clamp(max=1.0) if isinstance(share, Tensor) else min(share, 1.0)
-        return self.linear(images * output_pixels, window * channels, filters, groups)._replace(window_share=share)
+        shape = self.linear(images * output_pixels, window * channels, filters, groups)
+        return shape._replace(window_share=share, window=window, stride=stride, image_side=output_pixels**0.5)
 
     def attention(
         self, sequences: Size, heads: Size, kv_heads: Size, head_dim: Size, queries: Size, keys: Size, *,
@@ -87,7 +90,8 @@ class Layers:
 
     def vector(self, recipe: VectorRecipe, rows: Size, columns: Size) -> Vector[Size]:
         size = self.activation_bytes
-        return Vector(rows, columns, recipe.ops, recipe.passes, size, size * recipe.side_inputs, size * recipe.outputs)
+        shape = Vector(rows, columns, recipe.ops, recipe.passes, size, size * recipe.side_inputs, size * recipe.outputs)
+        return shape._replace(function=float(FUNCTIONS.index(recipe.function)))
 
     def embedding(self, lookups: Tensor, distinct: Tensor, bags: Size, width: Size) -> Embedding[Size]:
         return Embedding(lookups, distinct, bags, width, self.weight_bytes, self.activation_bytes, updates=0.0)

@@ -45,7 +45,8 @@ def _convolution(designs: Designs) -> Work:
     groups = torch.minimum(designs["conv_groups"], torch.minimum(designs["in_channels"], designs["out_channels"]))
     channels, filters = ceil_div(designs["in_channels"], groups), ceil_div(designs["out_channels"], groups)
     pixels = ceil_div(side, designs["stride"]) ** 2
-    shape = Layers(designs).convolution(designs["batch"], side**2, pixels, window, channels, filters, groups)
+    sizes = (designs["batch"], side**2, pixels, window, channels, filters, groups)
+    shape = Layers(designs).convolution(*sizes, stride=designs["stride"])
     return _alone("conv", shape, groups * window * channels * filters)
 
 

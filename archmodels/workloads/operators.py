@@ -17,6 +17,12 @@ from archmodels.tensors import Size
 S = TypeVar("S", bound=Size, covariant=True)
 
 ID_BYTES = 4.0
+FORWARD, INPUT_GRADIENT, WEIGHT_GRADIENT = 0.0, 1.0, 2.0  # a product's `role`
+# What a vector operator computes. Costs follow its counts alone; only the executor needs the name.
+FUNCTIONS = (
+    *("none", "other", "softmax", "layer_norm", "rms_norm", "gelu", "swiglu", "rotary"),
+    *("bias", "bias_relu", "residual", "bias_residual", "bias_residual_relu"),
+)
 
 
 class Gemm(NamedTuple, Generic[S]):
@@ -34,6 +40,11 @@ class Gemm(NamedTuple, Generic[S]):
     has_parameters: S  # 1 where W is the model's; 0 where it is an activation
     epilogue_ops: S  # fused vector work for each element of C
     side_bytes: S  # read by that work for each element of C, such as a residual
+    epilogue: S = cast(Any, 0.0)  # that work's FUNCTIONS in order, as digits in base len(FUNCTIONS)
+    role: S = cast(Any, FORWARD)
+    window: S = cast(Any, 1.0)  # taps of the filter. These three are the forward convolution's in every role
+    stride: S = cast(Any, 1.0)
+    image_side: S = cast(Any, 1.0)  # of its output
 
 
 class Attention(NamedTuple, Generic[S]):
@@ -62,6 +73,8 @@ class Vector(NamedTuple, Generic[S]):
     input_bytes: S
     side_bytes: S
     output_bytes: S
+    function: S = cast(Any, 1.0)  # its place in FUNCTIONS
+    backward: S = cast(Any, 0.0)  # 1 for that function's gradient, with the output's gradient as the side input
 
 
 class Embedding(NamedTuple, Generic[S]):

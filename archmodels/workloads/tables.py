@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from archmodels.tensors import stack_rows
-from archmodels.workloads.operators import Gemm, Operator, Vector
+from archmodels.workloads.operators import FUNCTIONS, Gemm, Operator, Vector
 
 
 class Table(NamedTuple):
@@ -34,6 +34,7 @@ def fuse(operators: list[Operator]) -> list[Operator]:
                 epilogue_ops=producer.epilogue_ops + vector.ops * kept_share,
                 side_bytes=producer.side_bytes + vector.side_bytes * kept_share,
                 output_bytes=vector.output_bytes * kept_share,
+                epilogue=producer.epilogue * len(FUNCTIONS) + vector.function,
             )
             fused[-1] = fused[-1]._replace(name=f"{fused[-1].name}+{operator.name.rpartition('.')[2]}", shape=shape)
         else:

@@ -32,7 +32,17 @@ KNOBS = (
     Knob("hccs_links", "", "Links from one die to other chips.", 0, 32, 1),
 )
 
-COEFFICIENTS = (Knob("barrier_cycles", "cycles", "One handshake between two queues.", 0, 64, default=4.0),)
+COEFFICIENTS = (
+    Knob("barrier_cycles", "cycles", "One handshake between two queues.", 0, 64, default=4.0),
+    Knob(
+        "exchange_cycles_per_byte",
+        "cycles/B",
+        "Where cube and vector units are separate cores, their trips through the shared buffer; else 0.",
+        0,
+        0.125,
+        default=0.0,
+    ),
+)
 
 VECTOR_ALUS = 64  # of one unit, in fp32
 VECTOR_BUFFER_BYTES_PER_CYCLE = 768  # two operands and a result
@@ -71,6 +81,7 @@ class DaVinci(NamedTuple):
     staging_bytes: Tensor
     resident_bytes: Tensor
     barrier_cycles: Tensor
+    exchange_cycles_per_byte: Tensor
     latency_cycles: Tensor
     launch_cycles: Tensor
     attention_unit: Tensor
@@ -114,6 +125,7 @@ def resources(designs: Designs, arithmetic: Arithmetic, is_model: bool) -> DaVin
         staging_bytes=llc_bytes * (1 - RESIDENT_SHARE * is_model),
         resident_bytes=llc_bytes * (RESIDENT_SHARE * is_model),
         barrier_cycles=designs["barrier_cycles"],
+        exchange_cycles_per_byte=designs["exchange_cycles_per_byte"],
         latency_cycles=designs["memory_latency_s"] * clock_hz,
         launch_cycles=designs["launch_s"] * clock_hz,
         attention_unit=tile_unit(designs["cube_n"]),

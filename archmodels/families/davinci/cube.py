@@ -1,5 +1,9 @@
-"""DaVinci's matrix kernels. The MTE, cube and vector queues run apart, and meet at barriers."""
+"""DaVinci's matrix kernels. The MTE, cube and vector queues run apart, and meet at barriers.
 
+Jobs are dealt in even waves, so that the shared buffer can fetch from HBM at a steady pace.
+"""
+
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -7,16 +11,26 @@ from torch import Tensor
 
 from archmodels.dtypes import ACCUMULATOR_BYTES
 from archmodels.families.davinci.chip import DaVinci
-from archmodels.families.davinci.global_memory import Traffic, burst_cycles, from_hbm
-from archmodels.kernels.attention import ATTENTION_TILES, AttentionTile, sweep_keys
+from archmodels.families.davinci.global_memory import Traffic, mesh_cycles_per_byte, staged_bytes
+from archmodels.kernels.attention import (
+    ATTENTION_TILES,
+    MERGE_OPS,
+    AttentionTile,
+    Sweep,
+    head_blocks,
+    step_result_bytes,
+    sum_width,
+    sweep_keys,
+)
 from archmodels.kernels.cost import Cost, Kernel, Usage
-from archmodels.kernels.gemm import block_gemm, gemm_bytes, pack_groups
-from archmodels.kernels.pipeline import double_buffered_cycles
+from archmodels.kernels.gemm import Product, block_gemm, lay_out
+from archmodels.kernels.pipeline import Job, Wave, even_waves_cycles
 from archmodels.kernels.residency import Shares
 from archmodels.limits import Limit
-from archmodels.tensors import ceil_div, floor_div, largest, round_up
-from archmodels.workloads.operators import Attention, Gemm
+from archmodels.tensors import ceil_div, largest, round_up
+from archmodels.workloads.operators import Attention
 
+ATTENTION_BARRIERS = 3.0  # scores out, weights back, sums out
 ATTENTION_L0_DEPTH = 64.0
 
 
@@ -42,42 +56,33 @@ GEMM_TILES = (
 
 
 class CubeWork(NamedTuple):
-    """One core's product of m x k by k x n out of L1, padded to fractals."""
+    """One core's products out of L1, in elements padded to fractals."""
 
-    cube: Tensor  # cycles of each queue
-    mte: Tensor
-    l0a_bytes: Tensor  # written by the MTE
-    l0b_bytes: Tensor
-    l0c_bytes: Tensor  # the cube keeps a block's sums through one L0 step, and then adds them to L0C
-    fractals: Tensor  # cube operations
+    macs: Tensor
+    l0a: Tensor  # written by the MTE
+    l0b: Tensor
+    l0_steps: Tensor  # each ends in a barrier
 
+    def cycles(self, chip: DaVinci) -> tuple[Tensor, Tensor]:
+        """Of the cube's queue and the MTE's."""
+        barriers = self.l0_steps * chip.barrier_cycles
+        to_l0a, to_l0b = chip.operand_bytes / chip.l0a_bytes_per_cycle, chip.operand_bytes / chip.l0b_bytes_per_cycle
+        cube = self.macs * (chip.passes / (chip.cube_m * chip.cube_k * chip.cube_n))
+        return cube + barriers, torch.maximum(self.l0a * to_l0a, self.l0b * to_l0b) + barriers
 
-def _cube_work(chip: DaVinci, m: Tensor, n: Tensor, k: Tensor, l0_depth: Tensor) -> CubeWork:
-    """m and n are whole fractals."""
-    depth_blocks, l0_steps = ceil_div(k, chip.cube_k), ceil_div(k, l0_depth)
-    barriers = l0_steps * chip.barrier_cycles
-    fractals = m * n * depth_blocks * (chip.passes / (chip.cube_m * chip.cube_n))
-    column_bytes = depth_blocks * (chip.cube_k * chip.operand_bytes)
-    l0a_bytes, l0b_bytes = m * column_bytes, n * column_bytes
-    mte = torch.maximum(l0a_bytes / chip.l0a_bytes_per_cycle, l0b_bytes / chip.l0b_bytes_per_cycle)
-    return CubeWork(
-        fractals + barriers, mte + barriers, l0a_bytes, l0b_bytes, 2 * ACCUMULATOR_BYTES * m * n * l0_steps, fractals
-    )
-
-
-def _cube_actions(chip: DaVinci, work: CubeWork, count: Tensor) -> dict[str, Tensor]:
-    fractals = count * work.fractals
-    edge_bytes = fractals * chip.cube_k * chip.operand_bytes.clamp(max=2)
-    return {
-        "l0a": count * work.l0a_bytes + edge_bytes * chip.cube_m,
-        "l0b": count * work.l0b_bytes + edge_bytes * chip.cube_n,
-        "l0c": count * work.l0c_bytes,
-        "l1": count * (work.l0a_bytes + work.l0b_bytes),
-    }
+    def actions(self, chip: DaVinci, count: Tensor, sums: Tensor) -> dict[str, Tensor]:
+        """The cube keeps a block's sums through one L0 step, and then adds them to L0C: `sums` in all."""
+        edge_bytes = self.macs * chip.passes * chip.operand_bytes.clamp(max=2)
+        return {
+            "l0a": count * (self.l0a * chip.operand_bytes + edge_bytes / chip.cube_n),
+            "l0b": count * (self.l0b * chip.operand_bytes + edge_bytes / chip.cube_m),
+            "l0c": count * sums * (2 * ACCUMULATOR_BYTES),
+            "l1": count * (self.l0a + self.l0b) * chip.operand_bytes,
+        }
 
 
 def _buffers(chip: DaVinci, m: Tensor, n: Tensor, l0_depth: Tensor, l1_bytes: Tensor, unified: Tensor) -> list[Limit]:
-    column_bytes = 2 * l0_depth * chip.operand_bytes
+    column_bytes = l0_depth * (2 * chip.operand_bytes)
     return [
         Limit("l0a_capacity", m * column_bytes, chip.l0a_bytes),
         Limit("l0b_capacity", n * column_bytes, chip.l0b_bytes),
@@ -87,112 +92,159 @@ def _buffers(chip: DaVinci, m: Tensor, n: Tensor, l0_depth: Tensor, l1_bytes: Te
     ]
 
 
-def _gemm(chip: DaVinci, op: Gemm[Tensor], in_hbm: Shares, tile: GemmTile) -> Cost:
-    per_16_bits = 2 / chip.operand_bytes
+def _gemm(chip: DaVinci, product: Product, in_hbm: Shares, tile: GemmTile) -> Cost:
+    op, per_16_bits = product.op, 2 / chip.operand_bytes
     l0_depth = round_up(torch.minimum(tile.l0_depth * per_16_bits, op.k), chip.cube_k)
     l1_depth = round_up(tile.l1_depth * per_16_bits, l0_depth)
-    cut = block_gemm(op, round_up(tile.m, chip.cube_m), round_up(tile.n, chip.cube_n), l1_depth, chip.cores)
+    cut = block_gemm(product, round_up(tile.m, chip.cube_m), round_up(tile.n, chip.cube_n), l1_depth)
     m, n, results = round_up(cut.m, chip.cube_m), round_up(cut.n, chip.cube_n), cut.m * cut.n
+    sums, waves = m * n, ceil_div(cut.jobs, chip.cores)
+    cores = cut.jobs / waves
 
-    work = _cube_work(chip, m, n, op.k, l0_depth)
-    matrix = torch.maximum(work.cube, work.mte)
-    vector = results * (1 + op.epilogue_ops) / chip.vector_alus  # converts each sum, and runs the epilogue
+    def work(k: Tensor) -> CubeWork:
+        depth = round_up(k, chip.cube_k)
+        return CubeWork(sums * depth, m * depth, n * depth, ceil_div(k, l0_depth))
+
+    whole, last = work(cut.k), work(cut.last_k)
+    last_step, vector = torch.maximum(*last.cycles(chip)), results * ((1 + op.epilogue_ops) / chip.vector_alus)
+    # A plain result is converted as it leaves L0C. Only an epilogue needs the trip to a separate vector core.
+    exchanged_bytes = op.epilogue_ops.sign() * chip.exchange_cycles_per_byte.sign() * ACCUMULATOR_BYTES
+    drain = torch.maximum(vector, results * (exchanged_bytes * chip.exchange_cycles_per_byte))
+    load, last_load = cut.step_input_bytes + cut.step_weight_bytes, cut.last_input_bytes + cut.last_weight_bytes
+    step = torch.maximum(*whole.cycles(chip))
+    job = Job(cut.k_steps, step, last_step, torch.maximum(last_step, drain), drain, load, load, last_load)
+
+    input_panel, weight_panel = cut.panel_bytes()
+    inputs, weights = input_panel * cut.row_tiles, weight_panel * cut.column_tiles  # of one group
+    far_inputs, far_weights = inputs * in_hbm.input, weights * in_hbm.second
+    fetched = op.groups * staged_bytes(chip, cut, input_panel, weight_panel, far_inputs, far_weights)
+    die_link = torch.minimum(inputs, weights) * (op.groups * (chip.dies - 1))  # every die needs the smaller operand
+    far = torch.maximum(fetched / chip.hbm_bytes_per_cycle, die_link / chip.die_link_bytes_per_cycle)
+    # The first wave also waits for the operand that stays in the shared buffer, or as much of it as the cores take.
+    kept = torch.minimum(torch.minimum(far_inputs, far_weights), chip.cores * torch.minimum(input_panel, weight_panel))
+    cold = (kept + op.groups * torch.maximum(far_inputs, far_weights) / waves) / chip.hbm_bytes_per_cycle
+    first_far = torch.maximum(far / waves, cold)
+    later_far, panels = (far - first_far) / (waves - 1).clamp(min=1), input_panel + weight_panel
+
+    mesh = mesh_cycles_per_byte(chip, cores)
+    stored_bytes = op.side_bytes + op.output_bytes
+    far_stored = op.side_bytes * in_hbm.input + op.output_bytes * in_hbm.output
+    store = results * torch.maximum(mesh * stored_bytes, cores * (far_stored / chip.hbm_bytes_per_cycle))
+    first, later = (Wave(torch.maximum(mesh, cycles / panels), store) for cycles in (first_far, later_far))
     # With room for a second tile in L0C, the vector queue drains one while the cube fills the other.
-    overlapped = 2 * ACCUMULATOR_BYTES * m * n <= chip.l0c_bytes
-    compute = matrix + vector + (cut.waves - 1) * torch.where(overlapped, matrix.maximum(vector), matrix + vector)
-    step = _cube_work(chip, m, n, cut.k, l0_depth)
-
-    # The shared buffer holds a slab of weight columns while the input passes, so each comes from HBM once a slab.
-    once = gemm_bytes(op)
-    row_bytes, column_bytes = op.window_share * op.input_bytes, op.weight_share * op.weight_bytes
-    slab_tiles = floor_div(chip.staging_bytes / 2, op.k * cut.n * column_bytes)
-    hbm_input = once.input * ceil_div(cut.column_tiles, slab_tiles.clamp(min=1)) + once.side
-    hbm_weights = once.weights * torch.where(slab_tiles > 0, 1.0, cut.row_tiles)
-    depth_bytes = cut.m * row_bytes + cut.n * column_bytes  # loaded for each element of k
-    traffic = Traffic(
-        core=cut.waves * (op.k * depth_bytes + results * (op.side_bytes + op.output_bytes)),
-        noc=once.input * cut.column_tiles + once.weights * cut.row_tiles + once.side + once.output,
-        hbm=from_hbm(in_hbm, hbm_input, hbm_weights, once.output),
-        die_link=(chip.dies - 1) * torch.minimum(once.input, once.weights),  # every die needs the smaller operand
-    )
-    first_weights = torch.minimum(cut.active_cores, op.groups * cut.column_tiles) * cut.n * column_bytes
-    store_bytes = results * op.output_bytes
-    cycles = double_buffered_cycles(
-        steps=cut.waves * cut.k_steps,
-        compute=compute,
-        step_compute=torch.maximum(step.cube, step.mte) + vector,
-        transfer=traffic.cycles(chip),
-        first_load=burst_cycles(chip, cut.k * depth_bytes, cut.active_cores, cut.k * first_weights * in_hbm.second),
-        last_store=burst_cycles(chip, store_bytes, cut.active_cores, store_bytes * cut.active_cores * in_hbm.output),
-        latency=chip.latency_cycles,
-    )
+    overlaps = (chip.l0c_bytes / (2 * ACCUMULATOR_BYTES) + 1 - sums).clamp(0, 1)
+    cycles = even_waves_cycles(job, waves, first, later, chip.latency_cycles, overlaps)
 
     def account() -> Usage:
-        all_results = op.groups * op.m * op.n
-        actions = _cube_actions(chip, work, op.groups * cut.row_tiles * cut.column_tiles)
-        actions["l1"] = actions["l1"] + traffic.noc - once.side - once.output
-        actions["unified_buffer"] = 2 * (all_results * ACCUMULATOR_BYTES + once.side + once.output)
+        all_results, job_bytes = cut.jobs * results, panels + results * stored_bytes
+        done = CubeWork(*((cut.k_steps - 1) * each + short for each, short in zip(whole, last, strict=True)))
+        actions, (cube, mte) = done.actions(chip, cut.jobs, sums * done.l0_steps), done.cycles(chip)
+        actions["l1"] = actions["l1"] + cut.jobs * panels
+        actions["unified_buffer"] = 2 * all_results * (ACCUMULATOR_BYTES + stored_bytes)
         actions["vector_op"] = all_results * (1 + op.epilogue_ops)
-        busy = {"cube": cut.waves * work.cube, "mte": cut.waves * work.mte, "vector": cut.waves * vector}
-        return traffic.usage(chip, busy, actions)
+        noc = cut.jobs * job_bytes + 2 * all_results * exchanged_bytes
+        traffic = Traffic(waves * job_bytes, noc, fetched + all_results * far_stored, die_link)
+        return traffic.usage(chip, {"cube": waves * cube, "mte": waves * mte, "vector": waves * drain}, actions)
 
-    l1_bytes = 2 * cut.k * (cut.m * op.input_bytes + cut.n * op.weight_bytes)
-    strip_bytes = 2 * chip.cube_m * n * (ACCUMULATOR_BYTES + op.side_bytes + op.output_bytes)
+    l1_bytes = 2 * (cut.step_input_bytes + cut.k * cut.n * op.weight_bytes)
+    strip_bytes = n * (2 * chip.cube_m * (ACCUMULATOR_BYTES + stored_bytes))
     return Cost(chip.launch_cycles + cycles, _buffers(chip, m, n, l0_depth, l1_bytes, strip_bytes), account)
 
 
-def _attention(chip: DaVinci, op: Attention[Tensor], in_hbm: Shares, tile: AttentionTile) -> Cost:
-    sweep = sweep_keys(op, tile, chip.attention_unit, chip.cores)
-    rows, keys = sweep.rows, sweep.keys
-    m, score_columns = round_up(rows, chip.cube_m), round_up(keys, chip.cube_n)
-    # Both products leave L0C in pieces no wider than a head, nor deeper than a key block.
-    value_columns = round_up(op.value_dim, chip.cube_n)
-    l0_depth = round_up((tile.keys * chip.attention_unit).clamp(max=ATTENTION_L0_DEPTH), chip.cube_k)
-    scores = _cube_work(chip, m, score_columns, op.key_dim, l0_depth)
-    work = CubeWork(*map(torch.add, scores, _cube_work(chip, m, value_columns, keys, l0_depth)))
-    vector = sweep.step_vector_ops / chip.vector_alus
-    step = largest(work.cube, work.mte, vector) + 3 * chip.barrier_cycles  # scores out, weights back, sums out
+def _attention_step(
+    chip: DaVinci, op: Attention[Tensor], sweep: Sweep, m: Tensor, piece: Tensor, l0_depth: Tensor
+) -> tuple[CubeWork, Callable[[], Tensor]]:
+    """Every product leaves L0C in pieces of m x `piece`, and each piece loads its own operands into L0A and L0B.
 
-    step_kv, query_bytes = keys * (op.key_dim + op.value_dim) * op.kv_bytes, rows * op.key_dim * op.input_bytes
-    staged = 2 * sweep.distinct_kv_bytes <= op.groups * chip.staging_bytes
-    hbm_kv = torch.where(staged, sweep.distinct_kv_bytes, sweep.kv_bytes) + sweep.appended_bytes
-    others = sweep.query_bytes + sweep.appended_bytes + sweep.output_bytes
-    traffic = Traffic(
-        core=sweep.busiest_steps * step_kv,
-        noc=sweep.kv_bytes + others,
-        hbm=from_hbm(in_hbm, sweep.query_bytes, hbm_kv, sweep.output_bytes),
-        die_link=torch.zeros_like(chip.dies),  # each die keeps its own heads
+    Also returns how many sums the cube adds to L0C.
+    """
+    rows, keys = sweep.rows, sweep.keys
+    score_depth, key_depth = head_blocks(op, chip.cube_k)[0] * chip.cube_k, round_up(keys, chip.cube_k)
+    _, sum_columns, gradient_columns = (blocks * chip.cube_n for blocks in head_blocks(op, chip.cube_n))
+    (_, sum_pieces, gradient_pieces), score_steps = head_blocks(op, piece), head_blocks(op, l0_depth)[0]
+    score_columns, score_pieces = round_up(keys, chip.cube_n), ceil_div(keys, piece)
+    key_steps, row_steps = ceil_div(keys, l0_depth), ceil_div(rows, l0_depth)
+    # dK and dV have a row for each key, and their depth is the block of query rows.
+    key_rows, row_pieces, row_depth = round_up(keys, chip.cube_m), ceil_div(keys, m), round_up(rows, chip.cube_k)
+    stationary, gradient_weights = score_columns * score_depth + sum_columns * key_depth, gradient_columns * row_depth
+    work = CubeWork(
+        macs=m * stationary + key_rows * gradient_weights,
+        l0a=m * (score_pieces * score_depth + sum_pieces * key_depth) + key_rows * row_depth * gradient_pieces,
+        l0b=stationary + row_pieces * gradient_weights,
+        l0_steps=score_pieces * score_steps + sum_pieces * key_steps + row_pieces * gradient_pieces * row_steps,
     )
-    store_bytes = rows * op.value_dim * op.input_bytes
-    first_kv = torch.minimum(sweep.active_cores, op.groups) * step_kv * in_hbm.second
-    cycles = double_buffered_cycles(
-        steps=sweep.busiest_steps,
-        compute=sweep.busiest_steps * step,
-        step_compute=step,
-        transfer=traffic.cycles(chip),
-        first_load=burst_cycles(chip, query_bytes + step_kv, sweep.active_cores, first_kv),
-        last_store=burst_cycles(
-            chip, store_bytes, sweep.active_cores, store_bytes * sweep.active_cores * in_hbm.output
-        ),
-        latency=chip.latency_cycles,
+    return (
+        work,
+        lambda: m * (score_columns * score_steps + sum_columns * key_steps) + (key_rows * gradient_columns * row_steps),
     )
-    weight_bytes, sum_bytes = rows * keys * op.input_bytes, rows * (keys + op.value_dim) * ACCUMULATOR_BYTES
+
+
+def _attention(chip: DaVinci, op: Attention[Tensor], in_hbm: Shares, tile: AttentionTile) -> Cost:
+    sweep, width = sweep_keys(op, tile, chip.attention_unit), op.key_dim + op.value_dim
+    m, tile_keys = round_up(sweep.rows, chip.cube_m), tile.keys * chip.attention_unit
+    piece = round_up(torch.minimum(tile_keys, sum_width(op)), chip.cube_n)
+    l0_depth = round_up(tile_keys.clamp(max=ATTENTION_L0_DEPTH), chip.cube_k)
+    work, l0c_sums = _attention_step(chip, op, sweep, m, piece, l0_depth)
+    (cube, mte), result_bytes = work.cycles(chip), step_result_bytes(op, sweep)
+    vector, scaling = sweep.step_vector_ops / chip.vector_alus, sweep.sums / chip.vector_alus
+    exchange, barriers = result_bytes * chip.exchange_cycles_per_byte, ATTENTION_BARRIERS * chip.barrier_cycles
+    step = largest(cube, mte, vector, exchange) + barriers
+    beside, last_load = torch.maximum(step, vector + scaling + barriers), sweep.last_keys * (width * op.kv_bytes)
+    first_load = sweep.query_bytes + sweep.step_kv_bytes
+    job = Job(sweep.steps, step, step, beside, scaling, first_load, sweep.step_kv_bytes, last_load)
+
+    # A group's keys, and their gradients, stay in the shared buffer if they fit in half of it.
+    job_keys = (sweep.steps - 1) * sweep.keys + sweep.last_keys
+    distinct_keys, gradient_bytes = job_keys - (sweep.halves - 1) * sweep.keys, op.backward * width * ACCUMULATOR_BYTES
+    key_bytes, far_kv, far_gradient = (
+        width * op.kv_bytes,
+        width * op.kv_bytes * in_hbm.second,
+        gradient_bytes * in_hbm.output,
+    )
+    far_keys = torch.where(
+        distinct_keys * (2 * (key_bytes + gradient_bytes)) <= chip.staging_bytes,
+        distinct_keys * (far_kv + far_gradient) / sweep.group_jobs,
+        job_keys * (far_kv + 2 * far_gradient),
+    )
+    fetched, loaded = sweep.query_bytes * in_hbm.input + far_keys, sweep.query_bytes + job_keys * key_bytes  # by a job
+    waves = ceil_div(sweep.jobs, chip.cores)
+    cores = sweep.jobs / waves
+    mesh, hbm = mesh_cycles_per_byte(chip, cores), cores / chip.hbm_bytes_per_cycle
+    stored = sweep.output_bytes + sweep.appended_bytes
+    far_stored = sweep.output_bytes * in_hbm.output + sweep.appended_bytes * in_hbm.second
+    store, spill = torch.maximum(stored * mesh, far_stored * hbm), sweep.keys * gradient_bytes * mesh
+    wave = Wave(torch.maximum(mesh, hbm * fetched / loaded), store, spill)
+    merge_rate = torch.maximum(1 / chip.noc_bytes_per_cycle, in_hbm.output / chip.hbm_bytes_per_cycle)
+    merge = sweep.merged_bytes * merge_rate + sweep.merged_sums.clamp(max=1) * chip.latency_cycles
+    merge = merge + sweep.merged_sums * (MERGE_OPS / (chip.cores * chip.vector_alus))
+    cycles = even_waves_cycles(job, waves, wave, wave, chip.latency_cycles, None) + merge
+    weight_bytes = sweep.rows * sweep.keys * ((1 + op.backward) * op.input_bytes)  # P and dS, back in L1
 
     def account() -> Usage:
-        actions = _cube_actions(chip, work, sweep.steps)
-        actions["l1"] = actions["l1"] + sweep.kv_bytes + sweep.query_bytes + sweep.steps * weight_bytes
-        actions["unified_buffer"] = 2 * (sweep.steps * (sum_bytes + weight_bytes) + sweep.output_bytes)
-        actions["vector_op"] = sweep.steps * sweep.step_vector_ops
-        queues = {"cube": work.cube, "mte": work.mte, "vector": vector}
-        return traffic.usage(chip, {name: sweep.busiest_steps * each for name, each in queues.items()}, actions)
+        steps, job_bytes = sweep.jobs * sweep.steps, loaded + stored + job_keys * gradient_bytes
+        actions = work.actions(chip, steps, l0c_sums())
+        actions["l1"] = actions["l1"] + sweep.jobs * loaded + steps * weight_bytes
+        running_bytes = sweep.rows * sum_width(op) * ACCUMULATOR_BYTES
+        streamed_bytes = sweep.jobs * stored + sweep.merged_bytes
+        actions["unified_buffer"] = 2 * (steps * (result_bytes + running_bytes) + streamed_bytes)
+        actions["vector_op"] = steps * sweep.step_vector_ops + sweep.jobs * sweep.sums + MERGE_OPS * sweep.merged_sums
+        exchanged = 2 * steps * result_bytes * chip.exchange_cycles_per_byte.sign()
+        traffic = Traffic(
+            core=waves * job_bytes,
+            noc=sweep.jobs * job_bytes + sweep.merged_bytes + exchanged,
+            hbm=sweep.jobs * (fetched + far_stored) + sweep.merged_bytes * in_hbm.output,
+            die_link=torch.zeros_like(chip.dies),  # each die keeps its own heads
+        )
+        queues = {"cube": cube, "mte": mte, "vector": vector, "noc": exchange}
+        return traffic.usage(chip, {name: waves * sweep.steps * each for name, each in queues.items()}, actions)
 
-    l0_columns, l1_bytes = torch.minimum(value_columns, score_columns), query_bytes + 2 * step_kv + weight_bytes
-    return Cost(chip.launch_cycles + cycles, _buffers(chip, m, l0_columns, l0_depth, l1_bytes, sum_bytes), account)
+    l1_bytes = 2 * first_load + weight_bytes
+    # P and dS overwrite the scores that they are made from, and dK and dV stream out piece by piece.
+    unified_bytes = (sweep.rows * sweep.keys * (1 + op.backward) + sweep.sums) * ACCUMULATOR_BYTES + sweep.output_bytes
+    return Cost(chip.launch_cycles + cycles, _buffers(chip, m, piece, l0_depth, l1_bytes, unified_bytes), account)
 
 
 GEMM = Kernel(
-    _gemm,
-    tuple(map(GemmTile._make, GEMM_TILES)),
-    prepare=lambda chip, op: pack_groups(op, chip.cube_k, chip.cube_n),
+    _gemm, tuple(map(GemmTile._make, GEMM_TILES)), prepare=lambda chip, op: lay_out(op, chip.cube_k, chip.cube_n)
 )
 ATTENTION = Kernel(_attention, ATTENTION_TILES)

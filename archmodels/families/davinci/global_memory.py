@@ -7,9 +7,12 @@ from torch import Tensor
 
 from archmodels.families.davinci.chip import DaVinci
 from archmodels.kernels.cost import Usage
+from archmodels.kernels.gemm import Blocking
 from archmodels.kernels.residency import Footprint, Shares, kept_on_chip
-from archmodels.tensors import Size, largest
+from archmodels.tensors import Size, ceil_div, largest
 from archmodels.workloads.operators import Operands
+
+NO_SLAB = 2.0**-40  # panels in a slab that holds none: so few that any other order is better
 
 
 def place(chip: DaVinci, operands: Operands, footprint: Footprint) -> Shares:
@@ -42,10 +45,30 @@ class Traffic(NamedTuple):
 
     def usage(self, chip: DaVinci, busy_cycles: dict[str, Tensor], actions: dict[str, Tensor]) -> Usage:
         moved = {"llc": self.noc + self.hbm, "across_die": self.noc, "hbm": self.hbm, "die_link": self.die_link}
-        return Usage(busy_cycles | self.busy_cycles(chip), actions | moved)
+        busy = self.busy_cycles(chip)
+        if "noc" in busy_cycles:  # the vector cores' own trips
+            busy["noc"] = torch.maximum(busy["noc"], busy_cycles["noc"])
+        return Usage(busy_cycles | busy, actions | moved)
 
 
-def burst_cycles(chip: DaVinci, core_bytes: Tensor, cores: Tensor, hbm_bytes: Tensor) -> Tensor:
-    """These cores each move `core_bytes` at once, and `hbm_bytes` in all go to or from HBM."""
-    port = core_bytes * torch.maximum(1 / chip.port_bytes_per_cycle, cores / chip.noc_bytes_per_cycle)
-    return torch.maximum(port, hbm_bytes / chip.hbm_bytes_per_cycle)
+def mesh_cycles_per_byte(chip: DaVinci, cores: Tensor) -> Tensor:
+    """Between the shared buffer and one core, while this many cores move as much."""
+    return torch.maximum(1 / chip.port_bytes_per_cycle, cores / chip.noc_bytes_per_cycle)
+
+
+def staged_bytes(
+    chip: DaVinci, cut: Blocking, input_panel: Tensor, weight_panel: Tensor, inputs: Tensor, weights: Tensor
+) -> Tensor:
+    """What one group of a product fetches from HBM, where its operands have these bytes.
+
+    Half of the shared buffer keeps a slab of one operand's panels, and the other operand passes once for each slab.
+    """
+    room = chip.staging_bytes / 2 + 0.5
+
+    def slabs(tiles: Tensor, panel_bytes: Tensor) -> Tensor:
+        return ceil_div(tiles, torch.floor(room / panel_bytes).clamp(min=NO_SLAB))
+
+    keeping_weights = weights + inputs * slabs(cut.column_tiles, weight_panel)
+    keeping_inputs = inputs + weights * slabs(cut.row_tiles, input_panel)
+    keeping_nothing = inputs * cut.column_tiles + weights * cut.row_tiles
+    return torch.minimum(torch.minimum(keeping_weights, keeping_inputs), keeping_nothing)

@@ -4,12 +4,11 @@ import torch
 from torch import Tensor
 
 from archmodels.families.davinci.chip import DaVinci
-from archmodels.families.davinci.global_memory import Traffic, burst_cycles, from_hbm
+from archmodels.families.davinci.global_memory import Traffic, from_hbm
 from archmodels.kernels.cost import Cost, Kernel, Usage
 from archmodels.kernels.gather import gather_cycles, gather_rows
-from archmodels.kernels.pipeline import double_buffered_cycles
 from archmodels.kernels.residency import Shares
-from archmodels.kernels.vector import VectorTile, stream_rows, vector_tiles
+from archmodels.kernels.vector import VectorTile, flatten, job_cycles, stream_rows, vector_tiles
 from archmodels.limits import Limit
 from archmodels.workloads.operators import Embedding, Vector
 
@@ -18,31 +17,26 @@ MTE_REQUESTS_IN_FLIGHT = 8.0
 
 
 def _vector(chip: DaVinci, op: Vector[Tensor], in_hbm: Shares, tile: VectorTile) -> Cost:
-    stream, elements = stream_rows(op, tile, chip.cores), op.rows * op.columns
-    touched = (op.input_bytes + op.side_bytes) * op.passes + op.output_bytes
-    element_cycles = torch.maximum(op.ops / chip.vector_alus, touched / chip.unified_bytes_per_cycle)
-    compute = stream.core_elements * element_cycles + stream.steps * chip.barrier_cycles
-    moved = stream.input_bytes + stream.output_bytes
-    traffic = Traffic(
-        core=moved * (stream.core_elements / elements),
-        noc=moved,
-        hbm=from_hbm(in_hbm, stream.input_bytes, 0.0, stream.output_bytes),
-        die_link=torch.zeros_like(chip.dies),
-    )
-    load_bytes, store_bytes, cores = stream.block_input_bytes, stream.block * op.output_bytes, stream.active_cores
-    cycles = double_buffered_cycles(
-        steps=stream.steps,
-        compute=compute,
-        step_compute=stream.block * element_cycles + chip.barrier_cycles,
-        transfer=traffic.cycles(chip),
-        first_load=burst_cycles(chip, load_bytes, cores, load_bytes * cores * in_hbm.input),
-        last_store=burst_cycles(chip, store_bytes, cores, store_bytes * cores * in_hbm.output),
-        latency=chip.latency_cycles,
-    )
+    stream = stream_rows(op, tile, chip.cores)
+    count, full, last = stream.waves
+    alus, *ports = job_cycles(op, stream, chip.vector_alus, chip.unified_bytes_per_cycle)
+    early, final = (torch.maximum(alus, port) + chip.barrier_cycles for port in ports)
+
+    def transfers(size_bytes: Tensor, hbm_share: Tensor) -> tuple[Tensor, Tensor]:
+        alone = size_bytes / chip.port_bytes_per_cycle
+        shared = size_bytes * torch.maximum(1 / chip.noc_bytes_per_cycle, hbm_share / chip.hbm_bytes_per_cycle)
+        return torch.maximum(alone, full * shared), torch.maximum(alone, last * shared)
+
+    loads, stores = transfers(stream.load_bytes, in_hbm.input), transfers(stream.store_bytes, in_hbm.output)
+    cycles = stream.cycles((early, final), loads, stores, chip.latency_cycles)
 
     def account() -> Usage:
-        actions = {"vector_op": elements * op.ops, "unified_buffer": moved + elements * touched}
-        return traffic.usage(chip, {"vector": compute}, actions)
+        loaded = stream.sweeps * stream.load_bytes
+        moved, touched = loaded + stream.store_bytes, stream.load_bytes * op.passes + stream.store_bytes
+        hbm = stream.jobs * from_hbm(in_hbm, loaded, 0.0, stream.store_bytes)
+        traffic = Traffic(count * moved, stream.jobs * moved, hbm, die_link=torch.zeros_like(chip.dies))
+        actions = {"vector_op": stream.jobs * stream.block * op.ops, "unified_buffer": stream.jobs * (moved + touched)}
+        return traffic.usage(chip, {"vector": count * ((stream.sweeps - 1) * early + final)}, actions)
 
     buffers = [Limit("unified_buffer_capacity", stream.buffer_bytes, chip.unified_bytes)]
     return Cost(chip.launch_cycles + cycles, buffers, account)
@@ -66,5 +60,5 @@ def _embedding(chip: DaVinci, op: Embedding[Tensor], in_hbm: Shares, tile: objec
     return Cost(cycles, [], lambda: traffic.usage(chip, busy, {"vector_op": gather.ops, "unified_buffer": 2 * moved}))
 
 
-VECTOR = Kernel(_vector, vector_tiles(2**7, 2**10, 2**12, 2**13, 2**14, 2**15, 2**17))
+VECTOR = Kernel(_vector, vector_tiles(2, 4, 8, 16, 64, 256, 1024), prepare=flatten)
 EMBEDDING = Kernel(_embedding)

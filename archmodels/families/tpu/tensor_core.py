@@ -9,15 +9,25 @@ from torch import Tensor
 from archmodels.dtypes import ACCUMULATOR_BYTES
 from archmodels.families.tpu.chip import Tpu
 from archmodels.families.tpu.dma import Routes
-from archmodels.kernels.attention import ATTENTION_TILES, AttentionTile, sweep_keys
+from archmodels.kernels.attention import (
+    ATTENTION_TILES,
+    MERGE_OPS,
+    AttentionTile,
+    head_blocks,
+    step_memory_bytes,
+    step_result_bytes,
+    sweep_keys,
+)
 from archmodels.kernels.cost import Cost, Kernel, Usage
-from archmodels.kernels.gemm import block_gemm, gemm_bytes, pack_groups
-from archmodels.kernels.pipeline import double_buffered_cycles
+from archmodels.kernels.gemm import Product, block_gemm, lay_out
+from archmodels.kernels.pipeline import Job, Wave, fill_waves, filled_waves_cycles
 from archmodels.kernels.systolic import weight_stationary_cycles
-from archmodels.kernels.vector import VectorTile, stream_rows, vector_tiles
+from archmodels.kernels.vector import VectorTile, flatten, job_cycles, stream_rows, vector_tiles
 from archmodels.limits import Limit
 from archmodels.tensors import Size, ceil_div, largest, round_up
-from archmodels.workloads.operators import Attention, Gemm, Vector
+from archmodels.workloads.operators import Attention, Vector
+
+STRIP_ROWS = 8.0  # a write-back streams through VMEM in strips of one vector register's height
 
 
 class GemmTile(NamedTuple):
@@ -67,107 +77,108 @@ def _cost(chip: Tpu, pipeline_cycles: Tensor, tile_bytes: Tensor, account: Calla
     )
 
 
-def _gemm(chip: Tpu, op: Gemm[Tensor], routes: Routes, tile: GemmTile) -> Cost:
-    side = chip.mxu_size
-    cut = block_gemm(op, tile.m, round_up(tile.n, side), round_up(tile.k, side), chip.cores)
-    column_blocks, results = ceil_div(cut.n, side), cut.m * cut.n
+def _gemm(chip: Tpu, product: Product, routes: Routes, tile: GemmTile) -> Cost:
+    op, side = product.op, chip.mxu_size
+    cut = block_gemm(product, tile.m, round_up(tile.n, side), round_up(tile.k, side))
+    waves, column_blocks, results = fill_waves(cut.jobs, chip.cores), ceil_div(cut.n, side), cut.m * cut.n
+    depth_bytes = cut.m * column_blocks * op.input_bytes + cut.n * op.weight_bytes  # read for each element of k
+    block_vpu, sum_bytes = results * (chip.passes / chip.vector_alus), results * (2 * ACCUMULATOR_BYTES)
 
-    step_mxu = mxu_cycles(chip, cut.m, column_blocks * ceil_div(cut.k, side))
-    mxu = (cut.k_steps - 1) * step_mxu + mxu_cycles(chip, cut.m, column_blocks * ceil_div(cut.last_k, side))
-    # The vector unit adds up the partial sums that leave the MXUs, and then runs the epilogue.
-    result_ops = ceil_div(op.k, side) * chip.passes + op.epilogue_ops
-    vpu = results * result_ops / chip.vector_alus
-    result_bytes = 2 * ACCUMULATOR_BYTES * (cut.k_steps - 1) + op.side_bytes + op.output_bytes
-    operand_bytes = op.k * (cut.m * column_blocks * op.input_bytes + cut.n * op.weight_bytes)
-    vmem = (operand_bytes + results * result_bytes) / chip.vmem_bytes_per_cycle
+    def step(k: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """MXU, VPU and VMEM cycles. The vector unit adds up the sums that leave the MXUs."""
+        blocks, vmem = ceil_div(k, side), (k * depth_bytes + sum_bytes) / chip.vmem_bytes_per_cycle
+        return mxu_cycles(chip, cut.m, column_blocks * blocks), blocks * block_vpu, vmem
 
-    once = gemm_bytes(op)
-    moved = (once.input * cut.column_tiles + once.side, once.weights * cut.row_tiles, once.output)
-    step_input, step_weights = cut.m * cut.k * op.input_bytes, cut.k * cut.n * op.weight_bytes
-    first_load = routes.cycles(step_input * op.window_share, step_weights * op.weight_share, 0.0)
-    cycles = double_buffered_cycles(
-        steps=cut.waves * cut.k_steps,
-        compute=cut.waves * largest(mxu, vpu, vmem),
-        step_compute=step_mxu,
-        transfer=routes.cycles(*moved),
-        first_load=cut.active_cores * first_load,
-        last_store=cut.active_cores * results * op.output_bytes * routes.output.cycles_per_byte,
-        latency=chip.latency_cycles,
+    whole, last = step(cut.k), step(cut.last_k)
+    result_bytes = ACCUMULATOR_BYTES + op.side_bytes + op.output_bytes
+    vpu = results * ((1 + op.epilogue_ops) / chip.vector_alus)  # converts each sum, and runs the epilogue
+    vmem = results * (result_bytes / chip.vmem_bytes_per_cycle)
+    input_rate, weight_rate = routes.input.cycles_per_byte, routes.second.cycles_per_byte
+    load = cut.step_input_bytes * input_rate + cut.step_weight_bytes * weight_rate
+    job = Job(
+        steps=cut.k_steps,
+        step=largest(*whole),
+        last_step=largest(*last),
+        last_step_and_write_back=largest(last[0], last[1] + vpu, last[2] + vmem),
+        write_back=torch.maximum(vpu, vmem),
+        first_load=load,
+        step_load=load,
+        last_load=cut.last_input_bytes * input_rate + cut.last_weight_bytes * weight_rate,
     )
+    store = results * routes.cycles(op.side_bytes, 0.0, op.output_bytes)
+    full, partial = (Wave(cores, cores * store) for cores in (waves.first_cores, waves.last_cores))
+    cycles = filled_waves_cycles(job, waves.count, full, partial, chip.latency_cycles)
 
     def account() -> Usage:
-        all_results = op.groups * op.m * op.n
-        input_reads = op.groups * op.m * op.k * op.input_bytes * ceil_div(op.n, side)
-        weight_reads = op.groups * op.k * op.n * op.weight_bytes * cut.row_tiles
-        busy = {"mxu": cut.waves * mxu, "vpu": cut.waves * vpu, "vmem": cut.waves * vmem}
-        touched = input_reads + weight_reads + all_results * result_bytes
-        return usage(chip, routes, moved, busy, all_results * result_ops, touched)
+        (input_bytes, weight_bytes), all_results = cut.panel_bytes(), cut.jobs * results
+        moved = (cut.jobs * input_bytes + all_results * op.side_bytes, cut.jobs * weight_bytes)
+        units = zip(("mxu", "vpu", "vmem"), whole, last, (0.0, vpu, vmem), strict=True)
+        busy = {unit: (cut.k_steps - 1) * each + short + after for unit, each, short, after in units}
+        ops = cut.jobs * busy["vpu"] * chip.vector_alus
+        touched = cut.jobs * (op.k * depth_bytes + cut.k_steps * sum_bytes) + all_results * result_bytes
+        busy = {unit: waves.count * each for unit, each in busy.items()}
+        return usage(chip, routes, (*moved, all_results * op.output_bytes), busy, ops, touched)
 
-    tile_bytes = 2 * (step_input + step_weights) + results * (ACCUMULATOR_BYTES + op.side_bytes + op.output_bytes)
+    # Two steps' operands, two tiles of sums, and two strips on their way out.
+    strip_bytes = cut.n * (2 * STRIP_ROWS * (op.side_bytes + op.output_bytes))
+    tile_bytes = 2 * (cut.step_input_bytes + cut.k * cut.n * op.weight_bytes) + sum_bytes + strip_bytes
     return _cost(chip, cycles, tile_bytes, account)
 
 
 def _attention(chip: Tpu, op: Attention[Tensor], routes: Routes, tile: AttentionTile) -> Cost:
-    sweep, side = sweep_keys(op, tile, chip.attention_unit, chip.cores), chip.mxu_size
-    rows, keys = sweep.rows, sweep.keys
-    key_blocks, value_blocks = ceil_div(keys, side), ceil_div(op.value_dim, side)
-
-    # K, and then V, are the stationary operand.
-    mxu = mxu_cycles(chip, rows, key_blocks * (ceil_div(op.key_dim, side) + value_blocks))
-    vpu = sweep.step_vector_ops / chip.vector_alus
-    step_kv, score_bytes = keys * (op.key_dim + op.value_dim) * op.kv_bytes, rows * keys * ACCUMULATOR_BYTES
-    query_bytes, sum_bytes = rows * op.key_dim * op.input_bytes, rows * op.value_dim * ACCUMULATOR_BYTES
-    probability_bytes = rows * keys * op.input_bytes * (1 + value_blocks)
-    touched = step_kv + query_bytes * key_blocks + 2 * (score_bytes + sum_bytes) + probability_bytes
-    vmem = touched / chip.vmem_bytes_per_cycle
+    sweep, side = sweep_keys(op, tile, chip.attention_unit), chip.mxu_size
+    rows, keys, waves = sweep.rows, sweep.keys, fill_waves(sweep.jobs, chip.cores)
+    score_blocks, sum_blocks, gradient_blocks = head_blocks(op, side)
+    mxu = mxu_cycles(chip, rows, ceil_div(keys, side) * (score_blocks + sum_blocks))
+    mxu = mxu + op.backward * mxu_cycles(chip, keys, ceil_div(rows, side) * gradient_blocks)
+    vpu, touched = sweep.step_vector_ops / chip.vector_alus, torch.add(*step_memory_bytes(op, sweep, side))
+    vmem, scaling = touched / chip.vmem_bytes_per_cycle, sweep.sums / chip.vector_alus
     step = largest(mxu, vpu, vmem)
 
-    moved = (sweep.query_bytes, sweep.kv_bytes + sweep.appended_bytes, sweep.output_bytes)
-    output_bytes = rows * op.value_dim * op.input_bytes
-    cycles = double_buffered_cycles(
-        steps=sweep.busiest_steps,
-        compute=sweep.busiest_steps * step,
-        step_compute=step,
-        transfer=routes.cycles(*moved),
-        first_load=sweep.active_cores * routes.cycles(query_bytes, step_kv, 0.0),
-        last_store=sweep.active_cores * output_bytes * routes.output.cycles_per_byte,
-        latency=chip.latency_cycles,
-    )
+    key_bytes, kv_rate = (op.key_dim + op.value_dim) * op.kv_bytes, routes.second.cycles_per_byte
+    load = sweep.step_kv_bytes * kv_rate
+    first_load = load + sweep.query_bytes * routes.input.cycles_per_byte
+    beside, last_load = torch.maximum(step, vpu + scaling), sweep.last_keys * (key_bytes * kv_rate)
+    job = Job(sweep.steps, step, step, beside, scaling, first_load, load, last_load)
+    gradient_bytes = op.backward * (op.key_dim + op.value_dim) * (2 * ACCUMULATOR_BYTES)  # read, added to and written
+    store = sweep.output_bytes * routes.output.cycles_per_byte + sweep.appended_bytes * kv_rate
+    spill = keys * (gradient_bytes * routes.output.cycles_per_byte)
+    full, partial = (Wave(cores, cores * store, cores * spill) for cores in (waves.first_cores, waves.last_cores))
+    merge = sweep.merged_bytes * routes.output.cycles_per_byte + sweep.merged_sums.clamp(max=1) * chip.latency_cycles
+    merge = merge + sweep.merged_sums * (MERGE_OPS / (chip.cores * chip.vector_alus))
+    cycles = filled_waves_cycles(job, waves.count, full, partial, chip.latency_cycles) + merge
 
     def account() -> Usage:
-        busy = {unit: sweep.busiest_steps * each for unit, each in (("mxu", mxu), ("vpu", vpu), ("vmem", vmem))}
-        return usage(chip, routes, moved, busy, sweep.steps * sweep.step_vector_ops, sweep.steps * touched)
+        kv_bytes = (sweep.steps - 1) * sweep.step_kv_bytes + sweep.last_keys * key_bytes + sweep.appended_bytes
+        output_bytes = sweep.jobs * (sweep.output_bytes + sweep.steps * keys * gradient_bytes) + sweep.merged_bytes
+        moved = (sweep.jobs * sweep.query_bytes, sweep.jobs * kv_bytes, output_bytes)
+        rounds, ops = waves.count * sweep.steps, sweep.jobs * (sweep.steps * sweep.step_vector_ops + sweep.sums)
+        busy = {"mxu": rounds * mxu, "vpu": rounds * vpu + waves.count * scaling, "vmem": rounds * vmem}
+        return usage(chip, routes, moved, busy, ops + MERGE_OPS * sweep.merged_sums, sweep.jobs * sweep.steps * touched)
 
-    return _cost(chip, cycles, 2 * (query_bytes + step_kv) + score_bytes + sum_bytes + output_bytes, account)
+    tile_bytes = 2 * (sweep.query_bytes + sweep.step_kv_bytes) + step_result_bytes(op, sweep) + sweep.output_bytes
+    return _cost(chip, cycles, tile_bytes + sweep.sums * ACCUMULATOR_BYTES, account)
 
 
 def _vector(chip: Tpu, op: Vector[Tensor], routes: Routes, tile: VectorTile) -> Cost:
     stream = stream_rows(op, tile, chip.cores)
-    touched = (op.input_bytes + op.side_bytes) * op.passes + op.output_bytes
-    vpu, vmem = op.ops / chip.vector_alus, touched / chip.vmem_bytes_per_cycle  # for each element
-    element_cycles = torch.maximum(vpu, vmem)
-    moved = (stream.input_bytes, 0.0, stream.output_bytes)
-    cycles = double_buffered_cycles(
-        steps=stream.steps,
-        compute=stream.core_elements * element_cycles,
-        step_compute=stream.block * element_cycles,
-        transfer=routes.cycles(*moved),
-        first_load=stream.active_cores * stream.block_input_bytes * routes.input.cycles_per_byte,
-        last_store=stream.active_cores * stream.block * op.output_bytes * routes.output.cycles_per_byte,
-        latency=chip.latency_cycles,
-    )
+    count, full, last = stream.waves
+    vpu, early_vmem, last_vmem = job_cycles(op, stream, chip.vector_alus, chip.vmem_bytes_per_cycle)
+    load, store = stream.load_bytes * routes.input.cycles_per_byte, stream.store_bytes * routes.output.cycles_per_byte
+    computes = (torch.maximum(vpu, early_vmem), torch.maximum(vpu, last_vmem))
+    cycles = stream.cycles(computes, (full * load, last * load), (full * store, last * store), chip.latency_cycles)
 
     def account() -> Usage:
-        elements, busy = op.rows * op.columns, {"vpu": stream.core_elements * vpu, "vmem": stream.core_elements * vmem}
-        return usage(chip, routes, moved, busy, elements * op.ops, elements * touched)
+        moved = (stream.jobs * stream.sweeps * stream.load_bytes, 0.0, stream.jobs * stream.store_bytes)
+        busy = {"vpu": count * stream.sweeps * vpu, "vmem": count * ((stream.sweeps - 1) * early_vmem + last_vmem)}
+        touched = stream.jobs * (stream.load_bytes * op.passes + stream.store_bytes)
+        return usage(chip, routes, moved, busy, stream.jobs * stream.block * op.ops, touched)
 
     return _cost(chip, cycles, stream.buffer_bytes, account)
 
 
 GEMM = Kernel(
-    _gemm,
-    tuple(map(GemmTile._make, GEMM_TILES)),
-    prepare=lambda chip, op: pack_groups(op, chip.mxu_size, chip.mxu_size),
+    _gemm, tuple(map(GemmTile._make, GEMM_TILES)), prepare=lambda chip, op: lay_out(op, chip.mxu_size, chip.mxu_size)
 )
 ATTENTION = Kernel(_attention, ATTENTION_TILES)
-VECTOR = Kernel(_vector, vector_tiles(2**13, 2**15, 2**17, 2**19, 2**21))
+VECTOR = Kernel(_vector, vector_tiles(2, 4, 16, 64, 256, 1024, 4096), prepare=flatten)

@@ -7,10 +7,19 @@ from torch import Tensor
 
 from archmodels.dtypes import ACCUMULATOR_BYTES
 from archmodels.families.tsp.chip import Tsp
-from archmodels.kernels.attention import ATTENTION_TILES, AttentionTile, sweep_keys
+from archmodels.kernels.attention import (
+    ATTENTION_TILES,
+    MERGE_OPS,
+    AttentionTile,
+    head_blocks,
+    step_memory_bytes,
+    sum_width,
+    sweep_keys,
+)
 from archmodels.kernels.cost import Cost, Kernel, Usage
 from archmodels.kernels.gather import gather_rows
-from archmodels.kernels.gemm import gemm_bytes, pack_groups
+from archmodels.kernels.gemm import pack_groups
+from archmodels.kernels.pipeline import fill_waves
 from archmodels.tensors import Size, ceil_div, largest, round_up
 from archmodels.workloads.operators import Attention, Embedding, Gemm, Vector
 
@@ -45,75 +54,99 @@ def _row_cycles(chip: Tsp, columns: Tensor) -> Tensor:
 def _chained(
     chip: Tsp,
     *,
-    vector_ops: Tensor,
+    vector_ops: Tensor,  # of one job, as are the next five
     read_bytes: Tensor,
     written_bytes: Tensor,
     switched_bytes: Size = 0.0,
     install: Size = 0.0,
     multiply: Size = 0.0,
+    jobs: Tensor | None = None,  # one for each engine at a time; they share MEM, the VXM and the SXM
     trips: Size = 1.0,  # across the chip, one after another
 ) -> Cost:
-    moved = read_bytes + written_bytes
+    moved, planes = read_bytes + written_bytes, install + multiply
     mem = torch.maximum(read_bytes.maximum(written_bytes) / chip.feed_bytes_per_cycle, moved / chip.mem_bytes_per_cycle)
     vxm, sxm = vector_ops / chip.vector_alus, switched_bytes / chip.sxm_bytes_per_cycle
-    cycles = trips * chip.fill_cycles + largest(mem, vxm, sxm).clamp(min=install + multiply)
+    cycles = shared = largest(mem, vxm, sxm)
+    if jobs is not None:
+        waves = fill_waves(jobs, chip.engines)
+        full, last = ((shared * engines).clamp(min=planes) for engines in (chip.engines, waves.last_cores))
+        cycles = (waves.count - 1) * full + last
 
     def account() -> Usage:
-        busy = {"mem": mem, "vxm": vxm, "sxm": sxm}
+        count = 1.0 if jobs is None else jobs
+        busy = {"mem": count * mem, "vxm": count * vxm, "sxm": count * sxm}
         if isinstance(install, Tensor):
             # Installing and multiplying take turns on a plane; the longer one names the limit.
-            planes, installing = install + multiply, install > multiply
-            busy = {"weight_install": planes * installing, "mxm": planes * ~installing} | busy
-        return Usage(busy, {"vector_op": vector_ops, "mem": moved, "across_die": moved})
+            all_planes, installing = waves.count * planes, install > multiply
+            busy = {"weight_install": all_planes * installing, "mxm": all_planes * ~installing} | busy
+        return Usage(busy, {"vector_op": count * vector_ops, "mem": count * moved, "across_die": count * moved})
 
-    return Cost(cycles, [], account)
+    return Cost(trips * chip.fill_cycles + cycles, [], account)
 
 
 def _gemm(chip: Tsp, op: Gemm[Tensor], homes: object, tile: GemmTile) -> Cost:
-    depth_blocks, column_blocks = ceil_div(op.k, chip.depth), ceil_div(op.n, chip.width)
+    depth_blocks, columns = ceil_div(op.k, chip.depth), torch.minimum(op.n, chip.width)
     row_splits, k_splits = torch.minimum(tile.row_splits, op.m), torch.minimum(tile.k_splits, depth_blocks)
     rows, blocks = ceil_div(op.m, row_splits), ceil_div(depth_blocks, k_splits) * chip.passes
     # Sums over several blocks wait in the plane's accumulators, so longer inputs install each block again.
-    rounds = torch.where(blocks > 1, ceil_div(rows, ACCUMULATORS_PER_CELL * chip.lanes), 1.0)
-    engine_blocks = ceil_div(op.groups * column_blocks * row_splits * k_splits, chip.engines) * blocks
+    rounds = 1 + (blocks - 1).clamp(max=1) * (ceil_div(rows, ACCUMULATORS_PER_CELL * chip.lanes) - 1)
 
-    once, results = gemm_bytes(op), op.groups * op.m * op.n
-    input_bytes = op.groups * op.m * op.k * op.input_bytes * column_blocks
-    partial_bytes = results * ACCUMULATOR_BYTES * (k_splits - 1)
+    # These are means over a tile's splits. Each adds to the sums of the one before, and the last runs the epilogue.
+    results, depth = rows * columns / k_splits, op.k / k_splits
+    input_bytes, partial_bytes = rows * depth * op.input_bytes, results * ACCUMULATOR_BYTES * (k_splits - 1)
+    weight_bytes = depth * rounds * (columns * op.weight_share * op.weight_bytes)
     return _chained(
         chip,
-        install=engine_blocks * rounds * _install_cycles(chip, op.weight_bytes),
-        multiply=engine_blocks * rows * _row_cycles(chip, op.n),
+        jobs=op.groups * ceil_div(op.n, chip.width) * row_splits * k_splits,
+        install=blocks * rounds * _install_cycles(chip, op.weight_bytes),
+        multiply=blocks * rows * _row_cycles(chip, op.n),
         vector_ops=results * (k_splits + op.epilogue_ops),
-        read_bytes=input_bytes + once.weights * row_splits * rounds + once.side + partial_bytes,
-        written_bytes=once.output + partial_bytes,
+        read_bytes=input_bytes + weight_bytes + results * op.side_bytes + partial_bytes,
+        written_bytes=results * op.output_bytes + partial_bytes,
         switched_bytes=input_bytes * (op.window_share < 1),  # the SXM rotates a convolution's windows
     )
 
 
 def _attention(chip: Tsp, op: Attention[Tensor], homes: object, tile: AttentionTile) -> Cost:
-    sweep = sweep_keys(op, tile, chip.attention_unit, chip.engines)
-    rows, keys = sweep.rows, sweep.keys
-    # K, transposed by the SXM, and then V are installed as weights.
-    key_columns, value_columns = ceil_div(keys, chip.width), ceil_div(op.value_dim, chip.width)
-    key_blocks, value_blocks = (
-        key_columns * ceil_div(op.key_dim, chip.depth),
-        value_columns * ceil_div(keys, chip.depth),
+    sweep = sweep_keys(op, tile, chip.attention_unit)
+    rows, keys, steps = sweep.rows, sweep.keys, sweep.steps
+    # K, transposed by the SXM, and then V are installed as weights. Every step is a whole one.
+    _, sum_columns, gradient_columns = head_blocks(op, chip.width)
+    score_blocks = ceil_div(keys, chip.width) * head_blocks(op, chip.depth)[0]
+    sum_blocks, row_blocks = sum_columns * ceil_div(keys, chip.depth), ceil_div(rows, chip.depth)
+    key_cycles, value_cycles = (
+        ceil_div(dim, chip.width) * _row_cycles(chip, dim) for dim in (op.key_dim, op.value_dim)
     )
-    turns = sweep.busiest_steps * chip.passes
-    row_cycles = key_blocks * _row_cycles(chip, keys) + value_blocks * _row_cycles(chip, op.value_dim)
-    between_bytes = sweep.steps * rows * (keys + op.value_dim) * ACCUMULATOR_BYTES  # scores and running sums
-    operand_bytes = sweep.steps * rows * (op.key_dim * key_columns + keys * value_columns) * op.input_bytes
-    return _chained(
+    multiply = rows * (score_blocks * _row_cycles(chip, keys) + sum_blocks * _row_cycles(chip, sum_width(op)))
+    multiply = multiply + keys * row_blocks * (op.backward * (key_cycles + value_cycles))
+    install = (score_blocks + sum_blocks) * _install_cycles(chip, op.kv_bytes)
+    install = install + row_blocks * (gradient_columns * _install_cycles(chip, op.input_bytes))
+    read_bytes, written_bytes = step_memory_bytes(op, sweep, chip.width)
+    gradient_bytes = keys * (op.backward * (op.key_dim + op.value_dim) * ACCUMULATOR_BYTES)
+    transposed_bytes = (op.key_dim + op.backward * op.value_dim) * op.kv_bytes + rows * (
+        2 * op.backward * op.input_bytes
+    )
+    saved_bytes = sweep.halves * rows * (op.backward * (op.value_dim * op.input_bytes + ACCUMULATOR_BYTES))
+    cost = _chained(
         chip,
-        install=turns * (key_blocks + value_blocks) * _install_cycles(chip, op.kv_bytes),
-        multiply=turns * rows * row_cycles,
-        vector_ops=sweep.steps * sweep.step_vector_ops,
-        read_bytes=sweep.kv_bytes + operand_bytes + between_bytes,
-        written_bytes=sweep.output_bytes + sweep.appended_bytes + between_bytes,
-        switched_bytes=sweep.kv_bytes * (op.key_dim / (op.key_dim + op.value_dim)),
+        jobs=sweep.jobs,
+        install=steps * chip.passes * install,
+        multiply=steps * chip.passes * multiply,
+        vector_ops=steps * sweep.step_vector_ops + sweep.sums,
+        read_bytes=steps * (read_bytes + gradient_bytes) + saved_bytes,
+        written_bytes=steps * (written_bytes + gradient_bytes) + sweep.output_bytes + sweep.appended_bytes,
+        switched_bytes=steps * keys * transposed_bytes,
         trips=2.0,
     )
+    merge_mem, merge_ops = sweep.merged_bytes / chip.feed_bytes_per_cycle, MERGE_OPS * sweep.merged_sums
+    merge = sweep.merged_sums.clamp(max=1) * chip.fill_cycles + torch.maximum(merge_mem, merge_ops / chip.vector_alus)
+
+    def account() -> Usage:
+        usage = cost.account()
+        merged = {"vector_op": merge_ops, "mem": sweep.merged_bytes, "across_die": sweep.merged_bytes}
+        return usage._replace(actions={name: count + merged[name] for name, count in usage.actions.items()})
+
+    return Cost(cost.cycles + merge, [], account)
 
 
 def _vector(chip: Tsp, op: Vector[Tensor], homes: object, tile: object) -> Cost:
