@@ -6,12 +6,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-SCALE_GROUP = 128  # 4-bit values that share a scale, along the last axis
+SCALE_GROUPS = {"int4": 128, "fp4": 32}  # 4-bit values that share a scale, along the last axis
 FLOATS = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float32, "fp8": torch.float8_e4m3fn}
 LARGEST = {"int8": 127.0, "fp8": 448.0, "int4": 7.0, "fp4": 6.0}
 FP4_VALUES = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0)
 # The largest error of one rounding: relative to the value for a float, to the largest value for int8.
 ROUNDING = {"int8": 2.0**-7, "fp8": 2.0**-4, "fp16": 2.0**-11, "bf16": 2.0**-8, "fp32": 2.0**-24, "fp64": 0.0}
+FP32_TOLERANCE = 2e-5  # for sums and functions in fp32, and for fp32 products made of 16-bit pieces
 EXACT_INT8_DEPTH = 1024  # float32 holds any sum of this many int8 products
 
 
@@ -55,9 +56,10 @@ def round_to(values: Tensor, name: str, largest: float | None = None) -> Tensor:
 
 
 def _round_to_4_bits(values: Tensor, name: str) -> Tensor:
-    width = values.shape[-1]
-    groups = torch.nn.functional.pad(values, (0, -width % SCALE_GROUP)).unflatten(-1, (-1, SCALE_GROUP))
-    scales = round_to(groups.abs().amax(-1, keepdim=True) / LARGEST[name], "fp16").clamp(min=2.0**-24)
+    width, size = values.shape[-1], SCALE_GROUPS[name]
+    groups = torch.nn.functional.pad(values, (0, -width % size)).unflatten(-1, (-1, size))
+    scales = (groups.abs().amax(-1, keepdim=True) / LARGEST[name]).clamp(min=2.0**-24)
+    scales = round_to(scales, "fp16") if name == "int4" else scales.log2().round().exp2()  # fp4's is 8 bits of exponent
     codes = groups / scales
     if name == "int4":
         codes = codes.round().clamp(-LARGEST[name], LARGEST[name])

@@ -29,7 +29,7 @@ class Machine:
         self.everyone = torch.arange(designs)
         self.macs = self._zeros()
         self.bytes_by_level: dict[str, Tensor] = defaultdict(self._zeros)
-        self._work: dict[tuple[str, bool], list[tuple[Tensor, Tensor, Tensor]]] = defaultdict(list)
+        self._work: dict[tuple[str, bool, str], list[tuple[Tensor, Tensor, Tensor]]] = defaultdict(list)
 
     def multiplied(self, design: Tensor, macs: Tensor) -> None:
         """Products of real elements: neither padding nor masked ones."""
@@ -50,17 +50,22 @@ class Machine:
                 f"{buffer} overflows in design {int(design[job])}: it must hold {needed:,.0f} B of {available:,.0f}"
             )
 
-    def work(self, unit: str, design: Tensor, round: Tensor | int, cycles: Size, *, shared: bool = False) -> None:
-        """Keeps a unit busy in a round. Jobs queue at a shared unit; otherwise each has its own copy of it."""
+    def work(
+        self, unit: str, design: Tensor, round: Tensor | int, cycles: Size, *, shared: bool = False, task: str = ""
+    ) -> None:
+        """Keeps a unit busy in a round. Jobs queue at a shared unit; otherwise each has its own copy of it.
+
+        A unit does its different tasks one after another.
+        """
         rounds = torch.full_like(design, round) if isinstance(round, int) else round.long()
         each = cycles.expand(design.shape) if isinstance(cycles, Tensor) else self._zeros(len(design)) + cycles
-        self._work[unit, shared].append((design, rounds, each))
+        self._work[unit, shared, task].append((design, rounds, each))
 
     def timeline(self) -> Timeline:
         reports = {key: [torch.cat(part) for part in zip(*parts, strict=True)] for key, parts in self._work.items()}
         rounds = 1 + max(int(round.max()) for _, round, _ in reports.values() if len(round))
         busy: dict[str, Tensor] = {}
-        for (unit, shared), (design, round, cycles) in reports.items():
+        for (unit, shared, _), (design, round, cycles) in reports.items():
             table = self._zeros(self.designs * rounds)
             table.scatter_reduce_(0, design * rounds + round, cycles, "sum" if shared else "amax")
             busy[unit] = table.view(self.designs, rounds) + busy.get(unit, 0.0)

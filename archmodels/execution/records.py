@@ -19,6 +19,7 @@ class Problem(NamedTuple):
     inputs: dict[str, Tensor]  # already rounded to their formats
     expected: dict[str, Tensor]  # torch's own result on those inputs, in float64
     tolerance: float  # of the error relative to it that the unit's own rounding explains; 0 for integers
+    least_rms: float = 0.0  # the error is relative to no less than this, for results whose terms nearly cancel
 
 
 class Execution(NamedTuple):

@@ -1,0 +1,286 @@
+"""Fused attention with an online softmax, and its backward pass from the saved output and log-sums.
+
+A job keeps one block of query rows, or under a causal mask a short block and a long one, while key blocks pass.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+from archmodels.dtypes import ACCUMULATOR_BYTES
+from archmodels.execution.blocks import Block, Matrix, Results, most, within
+from archmodels.execution.dataflow.sizes import MOST_ELEMENTS, shrink
+from archmodels.execution.formats import FP32_TOLERANCE, LARGEST, ROUNDING, Formats, round_to, unit_of
+from archmodels.execution.jobs import Jobs, batches, list_jobs, pieces, take
+from archmodels.execution.machine import Machine
+from archmodels.execution.records import Problem
+from archmodels.workloads.layers import SOFTMAX
+from archmodels.workloads.operators import Attention
+
+NO_SCORE = -1e30
+ROUNDINGS_ALLOWED = {"int8": 8.0, "fp8": 1.5, "fp16": 2.0, "bf16": 2.0}  # int8's is absolute, and most of P is small
+
+
+def runnable(shape: Attention[float]) -> Attention[float]:
+    def fits(groups: int, heads: int, queries: int, keys: int) -> bool:
+        rows, widest = heads * (keys if shape.causal else queries), max(shape.key_dim, shape.value_dim)
+        return groups * max(rows * keys, rows * widest, keys * widest) <= MOST_ELEMENTS
+
+    # Few groups leave room for several key blocks, which is where the schedule is.
+    sizes = [shape.groups * 128, shape.heads_per_group, 1 if shape.causal else shape.queries, shape.keys]
+    groups, heads, queries, keys = shrink(sizes, lambda groups, *rest: fits(-(-groups // 128), *rest))
+    shape = shape._replace(groups=-(-groups // 128), heads_per_group=heads, queries=keys if shape.causal else queries)
+    return shape._replace(keys=keys, key_dim=math.ceil(shape.key_dim), value_dim=math.ceil(shape.value_dim))
+
+
+def draw(shape: Attention[float], formats: Formats, generator: torch.Generator) -> Problem:
+    groups, heads, queries, keys, key_dim, value_dim = map(int, shape[:6])
+
+    def tensor(stored: str, *size: int) -> Tensor:
+        return formats.operand(torch.randn(groups, *size, generator=generator).double(), stored)
+
+    stored = formats.kv if shape.cached else formats.activation
+    q, k, v = (
+        tensor(formats.activation, queries, heads, key_dim),
+        *(tensor(stored, keys, d) for d in (key_dim, value_dim)),
+    )
+    leaves = [values.clone().requires_grad_(bool(shape.backward)) for values in (q, k, v)]
+    with torch.enable_grad():
+        output = torch.nn.functional.scaled_dot_product_attention(
+            leaves[0].transpose(1, 2),
+            leaves[1][:, None],
+            leaves[2][:, None],
+            is_causal=bool(shape.causal),
+            enable_gqa=True,
+        ).transpose(1, 2)
+    inputs, expected = {"q": q, "k": k, "v": v}, {"output": output.detach().flatten(0, 2)}
+    if shape.backward:
+        inputs["gradient"] = tensor(formats.activation, queries, heads, value_dim)
+        gradients = torch.autograd.grad(output, leaves, inputs["gradient"])
+        expected = {name: values.flatten(0, -2) for name, values in zip(("dq", "dk", "dv"), gradients, strict=True)}
+        scores = torch.einsum("gqhd,gkd->gqhk", q, k) * key_dim**-0.5
+        hidden = (torch.arange(keys) > torch.arange(queries)[:, None, None]) & bool(shape.causal)
+        inputs |= {
+            "output": output.detach(),
+            "log_sum": scores.masked_fill(hidden, -math.inf).logsumexp(-1, keepdim=True),
+        }
+    # P and dS are rounded before the matrix unit takes them.
+    rounding = ROUNDING[formats.activation] * ROUNDINGS_ALLOWED.get(formats.activation, 0.0)
+    return Problem(shape, formats, inputs, expected, FP32_TOLERANCE + rounding, least_rms=0.5 / math.sqrt(keys))
+
+
+class Cut(NamedTuple):
+    """[D] each."""
+
+    rows: Tensor
+    keys: Tensor
+    span: Tensor  # keys that a job covers
+    splits: Tensor
+    halves: Tensor  # row blocks of a job
+    row_blocks: Tensor
+    group_jobs: Tensor
+
+
+class Output(NamedTuple):
+    """What a job leaves, [J] each."""
+
+    sums: Tensor  # elements that it scales
+    size_bytes: Tensor
+    appended_bytes: Tensor  # of new keys and values, to the cache
+    merged_bytes: Tensor  # its part of the merge of split jobs, as is the next
+    merge_ops: Tensor
+
+
+class AttentionCore(Protocol):
+    """A family's cores, as a batch of jobs sees them."""
+
+    def begin(self, step: int) -> None: ...
+    def load_queries(self, operand_bytes: Tensor, saved_bytes: Tensor) -> None: ...
+    def load_keys(self, size_bytes: Tensor, slot_bytes: Tensor) -> None: ...
+    def transpose(self, block: Block) -> Block: ...
+    def product(self, a: Block, b: Block, *, by_key: bool) -> Tensor: ...
+    def take_weights(self, weights: Block) -> None: ...
+    def vector_work(self, ops: Tensor, running_bytes: Tensor) -> None: ...
+    def add_to_memory(self, size_bytes: Tensor) -> None: ...
+    def end(self) -> None: ...
+    def write_back(self, output: Output) -> None: ...
+
+
+def attend(
+    machine: Machine,
+    problem: Problem,
+    tile: tuple[Tensor, Tensor, Tensor],  # rows, keys and splits
+    cores: Tensor,
+    core_for: Callable[[Jobs, Cut], AttentionCore],
+    *,
+    evenly: bool = False,
+) -> dict[str, Tensor]:
+    shape = problem.shape
+    all_rows = shape.queries * shape.heads_per_group
+    splits = torch.ones_like(cores) if shape.causal or shape.backward else tile[2]
+    span = pieces(shape.keys, splits)
+    rows, keys = tile[0].clamp(max=all_rows), torch.minimum(tile[1], span)
+    halves, row_blocks = 1 + shape.causal * (keys < span).double(), pieces(all_rows, rows)
+    cut = Cut(rows, keys, span, splits, halves, row_blocks, pieces(row_blocks, halves))
+    jobs = list_jobs(shape.groups * cut.group_jobs * splits, pieces(span, keys) + halves - 1, cores, evenly=evenly)
+    tensors = _Tensors(machine, problem)
+    for index in batches(jobs, rows, keys, torch.full_like(rows, shape.key_dim + shape.value_dim)):
+        some, their_cut = take(jobs, index), take(cut, jobs.design[index])
+        _Batch(tensors, some, their_cut, core_for(some, their_cut)).run()
+    return tensors.finish()
+
+
+class _Tensors:
+    """Main memory. int8 operands are held as their codes."""
+
+    def __init__(self, machine: Machine, problem: Problem) -> None:
+        self.machine, self.shape, self.formats = machine, problem.shape, problem.formats
+        shape, self.units, self.matrices = problem.shape, {}, {}
+        for name, values in problem.inputs.items():
+            is_code = problem.formats.is_int8 and name in ("q", "k", "v", "gradient")
+            self.units[name] = unit_of(float(values.abs().max()), "int8") if is_code else 1.0
+            size = {"k": shape.kv_bytes, "v": shape.kv_bytes, "log_sum": ACCUMULATOR_BYTES}.get(name, shape.input_bytes)
+            self.matrices[name] = Matrix(values.flatten(0, -2) / self.units[name], size)
+        self.results = {name: Results(machine.designs, *values.shape) for name, values in problem.expected.items()}
+        self.partials: list[tuple[Tensor, Tensor, Tensor, Tensor]] = []  # row, largest score, sum, weighted values
+
+    def finish(self) -> dict[str, Tensor]:
+        if self.shape.backward:
+            return {name: result.values for name, result in self.results.items()}
+        row, largest, sums, values = map(torch.cat, zip(*self.partials, strict=True))
+        output = self.results["output"].values.flatten(0, 1)
+        top = torch.full((len(output),), NO_SCORE).scatter_reduce_(0, row, largest, "amax")
+        weight = torch.exp(largest - top[row])
+        output.index_add_(0, row, values * weight[:, None])
+        output /= torch.zeros_like(top).index_add_(0, row, sums * weight)[:, None]
+        return {"output": self.results["output"].values}
+
+
+class _Batch:
+    def __init__(self, tensors: _Tensors, jobs: Jobs, cut: Cut, core: AttentionCore) -> None:
+        self.tensors, self.jobs, self.cut, self.core, shape = tensors, jobs, cut, core, tensors.shape
+        self.shape, self.all_rows = shape, shape.queries * shape.heads_per_group
+        place, self.split = jobs.number // cut.splits % cut.group_jobs, jobs.number % cut.splits
+        self.group = jobs.number // (cut.splits * cut.group_jobs)
+        # The middle block of an odd number has no partner, and its job's second half lies past the last row.
+        partner = torch.where(
+            (cut.halves > 1) & (2 * place + 1 < cut.row_blocks), cut.row_blocks - 1 - place, cut.row_blocks
+        )
+        self.tops = torch.stack([place, partner][: most(cut.halves)]) * cut.rows  # [halves, J]
+        seen = pieces(pieces((self.tops[0] + cut.rows).clamp(max=self.all_rows), shape.heads_per_group), cut.keys)
+        self.first_half_steps = torch.where(cut.halves > 1, seen, jobs.steps)
+        self.width = int(shape.key_dim if shape.backward else shape.value_dim)
+
+        names = ("q", "gradient", "output", "log_sum") if shape.backward else ("q",)
+        self.kept = {name: [self._block(name, self.all_rows, top, cut.rows) for top in self.tops] for name in names}
+        self.sums = torch.zeros(*self.tops.shape, most(cut.rows), self.width)
+        self.largest = torch.full((*self.sums.shape[:3], 1), NO_SCORE)
+        self.exponentials = torch.zeros_like(self.largest)
+
+    def run(self) -> None:
+        shape, cut, core, zero = self.shape, self.cut, self.core, torch.zeros_like(self.split)
+        sizes = [blocks[0].size_bytes * cut.halves for blocks in self.kept.values()]
+        for step in range(most(self.jobs.steps)):
+            core.begin(step)
+            if step == 0:
+                core.load_queries(sum(sizes[:2], zero), sum(sizes[2:], zero))
+            self._step(step)
+            core.end()
+
+        for half, top in enumerate(self.tops):
+            real_rows, first = cut.rows.clamp(max=self.all_rows - top), self.group * self.all_rows + top
+            if shape.backward:
+                self.tensors.results["dq"].add(
+                    self.sums[half], self.jobs.design, first, zero, real_rows, zero + self.width
+                )
+            else:
+                is_real = within(real_rows, self.sums.shape[2])
+                row = (self.jobs.design * shape.groups * self.all_rows + first).long()[:, None] + torch.arange(
+                    is_real.shape[1]
+                )
+                parts = (row, self.largest[half, ..., 0], self.exponentials[half, ..., 0], self.sums[half])
+                self.tensors.partials.append(tuple(part[is_real] for part in parts))  # type: ignore[arg-type]
+        # A split job leaves fp32 sums with their two statistics; the merge reads them and writes the output.
+        rows, is_split, width = cut.rows * cut.halves, cut.splits > 1, shape.key_dim + shape.value_dim
+        finished, partial = rows * self.width * shape.input_bytes, rows * (self.width + 2) * ACCUMULATOR_BYTES
+        appended = pieces(rows * width, shape.heads_per_group * cut.splits) * shape.cached * shape.kv_bytes
+        merged, sums = (partial + finished / cut.splits) * is_split, rows * self.width
+        core.write_back(Output(sums, torch.where(is_split, partial, finished), appended, merged, 2 * sums * is_split))
+
+    def _block(self, name: str, length: float, top: Tensor, rows: Tensor, end: Tensor | None = None) -> Block:
+        matrix, first, zero = self.tensors.matrices[name], self.group * length, torch.zeros_like(top)
+        return matrix.block(
+            first + top, zero, rows, zero + matrix.width, first + (length if end is None else end), matrix.width
+        )
+
+    def _step(self, step: int) -> None:
+        shape, cut, core, units = self.shape, self.cut, self.core, self.tensors.units
+        is_second = (step >= self.first_half_steps) & (cut.halves > 1)
+        at = (is_second.long(), torch.arange(len(is_second)))
+        kept = {
+            name: blocks[0]._replace(values=torch.where(is_second[:, None, None], blocks[-1].values, blocks[0].values))
+            for name, blocks in self.kept.items()
+        }
+        offset = (step - is_second * self.first_half_steps) * cut.keys
+        first_key, end = self.split * cut.span + offset, ((self.split + 1) * cut.span).clamp(max=shape.keys)
+        k, v = (self._block(name, shape.keys, first_key, cut.keys, end) for name in ("k", "v"))
+        loaded = cut.keys if shape.causal or shape.backward else (cut.span - offset).clamp(min=0).minimum(cut.keys)
+        core.load_keys(
+            k._replace(rows=loaded).size_bytes + v._replace(rows=loaded).size_bytes, k.size_bytes + v.size_bytes
+        )
+
+        row, key = (
+            self.tops[at][:, None] + torch.arange(self.sums.shape[2]),
+            first_key[:, None] + torch.arange(most(cut.keys)),
+        )
+        real_keys = torch.minimum(cut.keys, end - first_key) * (step < self.jobs.steps)
+        visible = (within(cut.rows, row.shape[1]) & (row < self.all_rows))[..., None] & within(real_keys, key.shape[1])[
+            :, None
+        ]
+        if shape.causal:
+            visible &= key[:, None] <= (row // shape.heads_per_group)[..., None]
+        # Making the scores again is the price of the backward pass, not useful work.
+        useful_depth = (shape.key_dim + shape.value_dim) * (1 + shape.backward)
+        self.tensors.machine.multiplied(self.jobs.design, visible.sum((1, 2)).double() * useful_depth)
+
+        scale = shape.key_dim**-0.5
+        scores = core.product(kept["q"], core.transpose(k), by_key=False) * (units["q"] * units["k"] * scale)
+        scores, ops = scores.where(visible, NO_SCORE), cut.rows * (cut.keys * SOFTMAX.ops + 2 * self.width)
+        if shape.backward:
+            gradient = kept["gradient"]
+            weights = torch.exp(scores - kept["log_sum"].values)
+            to_weights = core.product(gradient, core.transpose(v), by_key=False) * (units["gradient"] * units["v"])
+            expected = (gradient.values * units["gradient"] * kept["output"].values).sum(2, keepdim=True)
+            to_scores = weights * (to_weights - expected) * scale
+            for values in (weights, to_scores):
+                core.take_weights(Block(values, cut.rows, cut.keys, shape.input_bytes))
+            self.sums[at] += self._weigh(to_scores, k, units["k"], by_key=False)
+            for name, values, other in (("dk", to_scores, "q"), ("dv", weights, "gradient")):
+                part, columns = self._weigh(values, kept[other], units[other], by_key=True), kept[other].columns
+                top = self.group * shape.keys + first_key
+                self.tensors.results[name].add(part, self.jobs.design, top, torch.zeros_like(top), real_keys, columns)
+                core.add_to_memory(cut.keys * columns * ACCUMULATOR_BYTES)
+                ops = ops + cut.keys * columns
+        else:
+            largest = torch.maximum(self.largest[at], scores.amax(2, keepdim=True))
+            weights, fading = torch.exp(scores - largest) * visible, torch.exp(self.largest[at] - largest)
+            core.take_weights(Block(weights, cut.rows, cut.keys, shape.input_bytes))
+            self.largest[at] = largest
+            self.exponentials[at] = self.exponentials[at] * fading + weights.sum(2, keepdim=True)
+            self.sums[at] = self.sums[at] * fading + self._weigh(weights, v, units["v"], by_key=False)
+        core.vector_work(ops, cut.rows * self.width * ACCUMULATOR_BYTES)
+
+    def _weigh(self, weights: Tensor, other: Block, unit: float, *, by_key: bool) -> Tensor:
+        """P or dS, or its transpose, times a block. Each row is scaled to fill its format, and rounded."""
+        block, name = (
+            Block(weights, self.cut.rows, self.cut.keys, self.shape.input_bytes),
+            self.tensors.formats.activation,
+        )
+        block = self.core.transpose(block) if by_key else block
+        top = LARGEST.get(name, 1.0)
+        scales = block.values.abs().amax(2, keepdim=True).clamp(min=1e-30) / top
+        codes = block._replace(values=round_to(block.values / scales, name, top))
+        return self.core.product(codes, other, by_key=by_key) * (scales * unit)

@@ -1,0 +1,1 @@
+"""Each family's buffers, units and queues, driving the dataflows."""

@@ -1,0 +1,146 @@
+"""A TSP: engines install weights and take streamed vectors, chained to MEM, the SXM and the VXM on a static schedule.
+
+A wave gives one job to each engine. Its units work at once, a pipeline's fill apart, and the busiest sets its length.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from archmodels.dtypes import ACCUMULATOR_BYTES
+from archmodels.execution.blocks import Block, product_in_passes
+from archmodels.execution.dataflow.attention import Output, attend
+from archmodels.execution.dataflow.gemm import Cut, Operands
+from archmodels.execution.dataflow.vector import run_passes
+from archmodels.execution.jobs import Jobs, pieces
+from archmodels.execution.machine import Machine
+from archmodels.execution.machines.core import Core
+from archmodels.execution.records import Problem
+
+ACCUMULATOR_ROWS_PER_LANE = 2
+FILL_ROUND = 0
+
+
+class Engine(Core):
+    def stream(self, read_bytes: Tensor, written_bytes: Tensor) -> None:
+        chip, both = self.chip, read_bytes + written_bytes
+        self.moved(both, "mem")
+        self.occupy("streams_out", read_bytes / chip.feed_bytes_per_cycle)
+        self.occupy("streams_in", written_bytes / chip.feed_bytes_per_cycle)
+        self.occupy("mem", both / chip.mem_bytes_per_cycle)
+
+    def occupy(self, unit: str, cycles: Tensor) -> None:
+        self.busy[unit] += cycles * self.is_on
+
+    def switch(self, size_bytes: Tensor) -> None:
+        self.occupy("sxm", size_bytes / self.chip.sxm_bytes_per_cycle)
+
+    def compute(self, ops: Tensor) -> None:
+        self.occupy("vxm", ops / self.chip.vector_alus)
+
+    def turns(self, a: Block, b: Block, blocks: Tensor, installs: Tensor | float = 1.0) -> None:
+        """The engine installs each whole block of weights through its share of the streams, and then takes the rows."""
+        chip = self.chip
+        stream_bytes = chip.feed_bytes_per_cycle / chip.engines
+        install = chip.depth * chip.width * chip.operand_bytes.clamp(max=b.element_bytes) / stream_bytes
+        vector_in, vectors_out = chip.lanes / stream_bytes, torch.minimum(b.columns, chip.width) / chip.lanes
+        row = torch.maximum(vector_in, vectors_out).clamp(min=1)
+        self.occupy("mxm", blocks * chip.passes * (installs * install + a.rows * row))
+
+    def report(self, trips: float) -> None:
+        self.machine.work("fill", self.jobs.design, FILL_ROUND, trips * self.chip.fill_cycles)
+        for unit, cycles in self.busy.items():
+            self.work(unit, 1 + self.jobs.wave, cycles, shared=unit != "mxm")
+
+
+def gemm(machine: Machine, chip: Any, tile: Any, problem: Problem) -> dict[str, Tensor]:
+    operands, shape = Operands(machine, problem), problem.shape
+    packed, row_tiles = operands.pack(chip.depth, chip.width), tile.row_splits.clamp(max=shape.m)
+    n, k = packed * shape.n, packed * shape.k
+    sizes = (pieces(shape.m, row_tiles), torch.minimum(n, chip.width), torch.minimum(k, chip.depth))
+    cut = Cut(packed, *sizes, row_tiles, pieces(n, chip.width), torch.minimum(tile.k_splits, pieces(k, chip.depth)))
+    for tiles in operands.tiles(cut, chip.engines):
+        engine = Engine(machine, chip, tiles.jobs, problem.formats)
+        own, rows, results = engine.chip, tiles.cut.rows, tiles.results
+        # Sums over several blocks wait in the accumulators, so the rows go through in runs that fit them.
+        waits, room = tiles.jobs.steps * own.passes > 1, ACCUMULATOR_ROWS_PER_LANE * own.lanes
+        runs = torch.where(waits, pieces(rows, room), 1.0)
+        row_bytes = own.width * ACCUMULATOR_BYTES
+        engine.hold("accumulators", pieces(rows, runs) * waits * row_bytes, room * row_bytes)
+        for number in range(tiles.steps):
+            engine.begin(number)
+            step = tiles.load(number)
+            engine.stream(step.input.size_bytes + runs * step.weight_bytes, engine.zero)
+            engine.switch(step.input.size_bytes * (shape.window_share < 1))
+            engine.turns(step.input, step.weights, engine.zero + 1, runs)
+            tiles.accumulate(product_in_passes(step.input, step.weights, own.depth, problem.formats))
+            engine.end()
+        tiles.store()
+        is_last, sum_bytes = (tiles.split == tiles.cut.splits - 1).double(), results * ACCUMULATOR_BYTES
+        read_bytes = sum_bytes * (tiles.split > 0) + is_last * results * shape.side_bytes
+        engine.stream(read_bytes, torch.lerp(sum_bytes, results * shape.output_bytes, is_last))
+        engine.compute(results * (1 + is_last * shape.epilogue_ops))
+        engine.report(trips=1)
+    return operands.finish()
+
+
+class _AttentionEngine(Engine):
+    def load_queries(self, operand_bytes: Tensor, saved_bytes: Tensor) -> None:
+        self.stream(saved_bytes, self.zero)  # operands are read where they lie, by each product
+
+    def load_keys(self, size_bytes: Tensor, slot_bytes: Tensor) -> None:
+        """They are already in MEM."""
+
+    def transpose(self, block: Block) -> Block:
+        self.switch(block.size_bytes)
+        return block.transposed()
+
+    def product(self, a: Block, b: Block, *, by_key: bool) -> Tensor:
+        column_blocks, sum_bytes = pieces(b.columns, self.chip.width), a.rows * b.columns * ACCUMULATOR_BYTES
+        self.turns(a, b, column_blocks * pieces(b.rows, self.chip.depth))
+        self.stream(a.size_bytes * column_blocks + b.size_bytes + sum_bytes, sum_bytes)
+        return product_in_passes(a, b, self.chip.depth, self.formats)
+
+    def take_weights(self, weights: Block) -> None:
+        self.stream(self.zero, weights.size_bytes)
+
+    def vector_work(self, ops: Tensor, running_bytes: Tensor) -> None:
+        self.compute(ops)
+        self.stream(running_bytes, running_bytes)
+
+    def add_to_memory(self, size_bytes: Tensor) -> None:
+        self.stream(size_bytes, size_bytes)
+
+    def write_back(self, output: Output) -> None:
+        self.compute(output.sums)
+        self.stream(self.zero, output.size_bytes + output.appended_bytes)
+        self.report(trips=2)  # to the planes and back for the scores, and again for the sums
+        chip, after = self.chip, 1 + self.jobs.waves
+        self.moved(output.merged_bytes, "mem")
+        self.work("fill", after, chip.fill_cycles * (output.merged_bytes > 0))
+        self.work("mem", after + 1, output.merged_bytes / chip.feed_bytes_per_cycle, shared=True)
+        self.work("vxm", after + 1, output.merge_ops / chip.vector_alus, shared=True)
+
+
+def attention(machine: Machine, chip: Any, tile: Any, problem: Problem) -> dict[str, Tensor]:
+    sizes = (tile.rows * chip.attention_unit, tile.keys * chip.attention_unit, tile.splits)
+    return attend(
+        machine, problem, sizes, chip.engines, lambda jobs, _: _AttentionEngine(machine, chip, jobs, problem.formats)
+    )
+
+
+def vector(machine: Machine, chip: Any, tile: Any, problem: Problem) -> dict[str, Tensor]:
+    """One job: the whole tensor streams through the VXM as vectors, once for each pass."""
+    shape, one = problem.shape, torch.ones_like(chip.lanes)
+
+    def on_pass(jobs: Jobs, number: int, block: Block, in_pieces: Tensor, is_last: bool) -> None:
+        engine = Engine(machine, chip, jobs, problem.formats)
+        lanes = engine.chip.lanes
+        elements = pieces(shape.rows * shape.columns, lanes) * lanes
+        engine.stream(elements * block.element_bytes, elements * shape.output_bytes * is_last)
+        engine.compute(elements * shape.ops / shape.passes)
+        engine.switch(block.rows * lanes * ACCUMULATOR_BYTES * (not is_last))  # each row's sum across the lanes
+        engine.report(trips=number + 1)
+
+    return run_passes(machine, problem, one * torch.inf, one * torch.inf, one, on_pass)
