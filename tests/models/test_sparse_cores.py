@@ -8,9 +8,12 @@ import pytest
 import torch
 
 import explorer
+from archmodels.evaluation import chip_operators
 from archmodels.workloads.sparse import zipf
 from archmodels.workloads.sparse.layout import Layout, Spread
 from archmodels.workloads.sparse.trace import Trace
+from explorer.lookup import Subject, find_preset, open_workload
+from explorer.values import encode_fixed
 from tests.models.support import random_chips
 
 IDS = 32_768
@@ -162,3 +165,15 @@ def test_a_drawn_design_alone_equals_the_same_design_in_a_batch(workload):
         zipf.draw.cache_clear()
         alone = explorer.evaluate("tpu-v4", workload, **{name: values[index] for name, values in knobs.items()})
         pd.testing.assert_series_equal(alone.iloc[0].drop("design_id"), row, check_names=False, rtol=1e-9)
+
+
+def test_chips_share_an_even_trace_but_not_one_whose_rows_all_live_on_one_of_them(saved):
+    def rows_fetched(ids):
+        workload, _, _ = open_workload("embedding", {"trace": saved(ids.reshape(-1, 32))})
+        subject = Subject(find_preset("tpu-v4"), workload)
+        designs = encode_fixed(subject.knobs, subject.values | {"chips": 4}, torch.device("cpu"))
+        [(_, shape)] = chip_operators(subject.preset, workload, designs)
+        return shape.distinct.item()
+
+    assert rows_fetched(np.arange(IDS)) == IDS / 4
+    assert rows_fetched(np.arange(IDS) * 4) == IDS
