@@ -116,6 +116,7 @@ EVERY_WORKLOAD = (
     Metric("samples_per_s", "1/s", "batch over latency_s.", better="max"),
     Metric("utilization", "", "Useful MACs over the type's peak: model FLOPs utilization.", better="max"),
     Metric("bottleneck", "", "The unit that limits the largest share of latency_s.", "word", words=tuple(BOTTLENECKS)),
+    Metric("numerical_error", "", "Error of the arithmetic, relative to float64; only if asked for.", better="min"),
     Metric("tile_utilization", "", "Share of the lookups' time that the mean SparseCore tile works.", better="max"),
     Metric("channel_utilization", "", "Share of that time that the mean HBM channel transfers.", better="max"),
 )

@@ -31,18 +31,20 @@ def evaluate(
     device: str = "auto",
     compile: str = "auto",
     calibration: str | os.PathLike[str] | None = None,
+    numerical_error: bool = False,
     **knobs: object,
 ) -> pd.DataFrame:
     """One row for each design, with the columns of a run.
 
     A knob takes one value, or a list, range, array, tensor or Series of them. These broadcast as in NumPy: equal
     lengths pair up, and a column against a row makes a grid. Knobs not given keep the preset's or workload's value.
-    `calibration` is a TOML file of coefficients and technology figures.
+    `calibration` is a TOML file of coefficients and technology figures. `numerical_error` fills that column, by running
+    each distinct arithmetic on a probe.
     """
     found, model = read_calibration(calibration).apply(find_preset(preset)), find_workload(workload)
     parts = []
     for files, others, ids in _by_files(model, knobs):
-        table = _evaluate(Subject(found, bind_files(model, files), files), others, device, compile)
+        table = _evaluate(Subject(found, bind_files(model, files), files), others, device, compile, numerical_error)
         if ids is not None:  # with no other knob, one row stands for all of these files' designs
             table = table.take(np.arange(len(ids)) % len(table)).set_column(0, "design_id", pa.array(ids))
         parts.append(table)
@@ -69,7 +71,7 @@ def _by_files(
         yield find_files({name: flat[name][ids[0]] for name in paths}), some, ids
 
 
-def _evaluate(subject: Subject, knobs: Mapping[str, object], device: str, compile: str) -> pa.Table:
+def _evaluate(subject: Subject, knobs: Mapping[str, object], device: str, compile: str, with_error: bool) -> pa.Table:
     given, count = _broadcast(
         {
             name: encode_array(subject.knob(name), value)
@@ -77,7 +79,7 @@ def _evaluate(subject: Subject, knobs: Mapping[str, object], device: str, compil
             if not _is_empty_column(subject, name, value)
         }
     )
-    engine = Engine(device, compile, {subject.preset.family.name: count})
+    engine = Engine(device, compile, {subject.preset.family.name: count}, numerical_error=with_error)
     defaults = encode_fixed(subject.knobs, subject.values, engine.device)
     chunk = engine.designs_per_chunk(subject)
     tables = []

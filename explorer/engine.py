@@ -4,11 +4,12 @@ import logging
 from collections.abc import Mapping
 
 import torch
-from archmodels.kernels.tiling import CompileUnavailable
 from torch import Tensor
 
 from archmodels import evaluation
+from archmodels.kernels.tiling import CompileUnavailable
 from archmodels.knobs import Designs
+from archmodels.verification.numerical_error import numerical_error
 from explorer.errors import InputError, one_of
 from explorer.lookup import Subject
 from explorer.table import DECLARED
@@ -31,8 +32,10 @@ def pick_device(choice: str) -> torch.device:
 class Engine:
     """Serves one job, whose size by family decides what is worth compiling."""
 
-    def __init__(self, device: str, compile: str, designs_by_family: Mapping[str, int]) -> None:
-        self.device = pick_device(device)
+    def __init__(
+        self, device: str, compile: str, designs_by_family: Mapping[str, int], *, numerical_error: bool = False
+    ) -> None:
+        self.device, self._measures_error = pick_device(device), numerical_error
         mode = one_of(compile, ("auto", "on", "off"), what="compile mode")
         self._compiled_families = {
             family
@@ -46,6 +49,9 @@ class Engine:
     def evaluate(self, subject: Subject, designs: Designs, first_id: int, count: int) -> dict[str, Tensor]:
         """The declared columns that apply to the subject, for one chunk of `count` designs."""
         columns = {**designs, **self._metrics(subject, designs)}
+        if self._measures_error:
+            error = numerical_error(subject.preset, subject.workload, designs)
+            columns["numerical_error"] = torch.where(columns["feasible"] > 0, error, torch.nan)
         for name, knob in subject.knobs.items():
             # A workload may allow fewer words than the column holds, and so number them differently.
             if knob.words != DECLARED[name].words:

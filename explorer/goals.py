@@ -14,7 +14,7 @@ from torch import Tensor
 from archmodels.metrics import METRICS
 from explorer.errors import advice, one_of, refusal
 from explorer.expressions import Expression, parse_arithmetic, parse_constraint, relative_gap
-from explorer.table import Column, Columns, with_derived
+from explorer.table import Column, Columns, layout_of
 
 DIRECTIONS = ("min", "max", "minimize", "maximize", "minimise", "maximise")
 
@@ -74,10 +74,11 @@ class Goals:
     constraints: tuple[Expression, ...]
     objectives: tuple[Objective, ...]
     group_by: tuple[str, ...]
+    added: Mapping[str, str]  # the workloads' own columns, as `layout_of` takes them
 
     @property
     def layout(self) -> dict[str, Column]:
-        return with_derived(self.derived)
+        return layout_of(self.added, self.derived)
 
     @property
     def violation_inputs(self) -> list[str]:
@@ -85,6 +86,10 @@ class Goals:
         constrained = [name for constraint in self.constraints for name in constraint.names]
         ranked = [objective.column for objective in self.objectives]
         return list(dict.fromkeys(["feasible", "needed", "available", *constrained, *ranked]))
+
+    def reads(self, column: str) -> bool:
+        derived = [name for expression in self.derived.values() for name in expression.names]
+        return column in (*self.violation_inputs, *derived, *self.group_by)
 
     def judge(self, evaluated: Columns) -> dict[str, Tensor]:
         """The engine's columns, with the derived ones added and `meets_constraints` decided."""
@@ -109,20 +114,22 @@ class Goals:
             "constraints": [constraint.text for constraint in self.constraints],
             "group_by": list(self.group_by),
             "columns": {name: expression.text for name, expression in self.derived.items()},
+            **({"workload_columns": dict(self.added)} if self.added else {}),
         }
 
 
 def parse_goals(given: Mapping[str, Any], file: str) -> Goals:
     """From a sweep file's keys, or from `Goals.to_json`."""
     derived: dict[str, Expression] = {}
+    added = given.get("workload_columns", {})
     for name, text in given["columns"].items():
-        place, known = f"{file}, [columns] {name}", with_derived(derived)
+        place, known = f"{file}, [columns] {name}", layout_of(added, derived)
         if not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII) or keyword.iskeyword(name):
             raise refusal(place, "a column's name is a letter, then letters, digits or _, and is not a keyword.")
         if name.lower() in map(str.lower, known):
             raise refusal(place, "there is already a column of this name. Choose another.")
         derived[name] = parse_arithmetic(text, known, place)
-    layout = with_derived(derived)
+    layout = layout_of(added, derived)
     testable = {name: column for name, column in layout.items() if name != "meets_constraints"}
     is_number = {name: column.kind in ("int", "float") for name, column in layout.items()}
     return Goals(
@@ -130,4 +137,5 @@ def parse_goals(given: Mapping[str, Any], file: str) -> Goals:
         constraints=tuple(parse_constraint(text, testable, f"{file}, constraints") for text in given["constraints"]),
         objectives=parse_objectives(given["objectives"], is_number, f"{file}, objectives"),
         group_by=tuple(dict.fromkeys(find_column(name, layout, f"{file}, group_by") for name in given["group_by"])),
+        added=added,
     )

@@ -15,7 +15,7 @@ MOST_SETTINGS_PER_SPACE = 4
 
 def real_chip_rows(sweep: Sweep) -> list[dict[str, Any]]:
     """Distinct rows, ready for JSON, with no nulls and no `design_id`."""
-    engine = Engine("cpu", "off", {})
+    engine = Engine("cpu", "off", {}, numerical_error=sweep.goals.reads("numerical_error"))
     distinct = {}
     for space in sweep.spaces:
         subject = space.subject

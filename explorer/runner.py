@@ -43,7 +43,9 @@ def run(
     `progress` is called with the designs done and their total.
     """
     resolved = read_sweep(sweep, calibration)
-    engine = Engine(device, compile, resolved.designs_by_family)
+    engine = Engine(
+        device, compile, resolved.designs_by_family, numerical_error=resolved.goals.reads("numerical_error")
+    )
     store = Store(resolved.default_folder if out is None else Path(out).expanduser())
     manifest = store.claim(_new_manifest(resolved, engine))
     for caution in resolved.cautions:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from explorer.cli import accuracy, catalog, designs, results, sweeps
+from explorer.cli import accuracy, catalog, designs, results, sweeps, verify
 from explorer.cli.interrupts import interruptible
 from explorer.cli.output import tell
 from explorer.errors import InputError
@@ -31,6 +31,7 @@ app.command()(sweeps.run)
 app.command()(results.query)
 app.command()(results.pareto)
 app.command()(results.plot)
+app.command()(verify.verify)
 app.command()(accuracy.validate)
 app.command()(accuracy.calibrate)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import explorer
 from archmodels.metrics import BOTTLENECKS, METRICS, REASONS, SPEC_SHEET
-from explorer.cli.options import CalibrationFile, Json, Preset, Settings, Workload, read_settings
+from explorer.cli.options import CalibrationFile, Json, NumericalError, Preset, Settings, Workload, read_settings
 from explorer.cli.output import print_json, print_wrapped, result_rows, say
 from explorer.cli.tables import print_pairs, print_rows, quantity
 
@@ -49,6 +49,7 @@ def evaluate(
     workload: Workload,
     settings: Settings = None,
     calibration: CalibrationFile = None,
+    numerical_error: NumericalError = False,
     as_json: Json = False,
 ) -> None:
     """Evaluate one design on one workload."""
@@ -58,7 +59,8 @@ def evaluate(
     subject = Subject(find_preset(preset), find_workload(workload))
     # Looked up here, or `device=...` would pass for the Python call's own option.
     knobs: dict[str, Any] = {subject.knob(name).name: value for name, value in given.items()}
-    (row,) = result_rows(explorer.evaluate(preset, workload, calibration=calibration, **knobs))
+    rows = explorer.evaluate(preset, workload, calibration=calibration, numerical_error=numerical_error, **knobs)
+    (row,) = result_rows(rows)
     if as_json:
         print_json(row)
         return

@@ -1,0 +1,91 @@
+"""The command that executes the kernels."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from explorer.cli.options import CalibrationFile, Json, Settings, read_settings
+from explorer.cli.output import print_json, print_wrapped, say, tell
+from explorer.cli.tables import print_rows
+from explorer.errors import InputError
+
+DISAGREES = 1
+COLUMNS = ("name", "result", "output_error", "predicted_cycles", "executed_cycles", "predicted_bytes", "executed_bytes")
+
+
+def verify(
+    subject: Annotated[str, typer.Argument(metavar="PRESET_OR_DIR", help="A chip, or a run's folder.")],
+    workload: Annotated[str | None, typer.Argument(metavar="[WORKLOAD]", help="For a chip: a model.")] = None,
+    settings: Settings = None,
+    timeline: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a trace that Perfetto opens.")] = None,
+    limit: Annotated[int, typer.Option(min=0, help="For a run: designs to take from its front; 0 is all.")] = 16,
+    calibration: CalibrationFile = None,
+    as_json: Json = False,
+) -> None:
+    """Run the chosen schedules on real tensors, and check their results, cycles and bytes."""
+    from archmodels.presets import PRESETS
+    from explorer.calibration import read_calibration
+    from explorer.timeline import write_timeline
+    from explorer.verify import verify_design, verify_run
+
+    timeline = timeline and timeline.expanduser()
+    if timeline and (timeline.is_dir() or not timeline.parent.is_dir()):
+        raise InputError(f"--timeline {timeline}: give a file in a folder that exists.")
+    if workload is not None:
+        report, tracks = verify_design(subject, workload, read_settings(settings), read_calibration(calibration))
+    elif subject.lower() in PRESETS and not Path(subject).is_dir():
+        raise InputError(f"{subject} needs a workload, as in: archsweep verify {subject} gemm")
+    elif calibration:
+        raise InputError(f"{subject}: a run is verified with its own calibration. Leave out --calibration.")
+    else:
+        report, tracks = verify_run(Path(subject), limit)
+    if timeline:
+        write_timeline(tracks, timeline)
+        tell(f"Wrote {timeline}. Open it at ui.perfetto.dev")
+    if as_json:
+        print_json(report)
+    else:
+        _print_report(report)
+    if not report["ok"]:
+        raise typer.Exit(DISAGREES)
+
+
+def _print_report(report: Mapping[str, Any]) -> None:
+    operators = report["operators"]
+    rows = [
+        row | {"name": _label(row) + " *" * row["scaled"], "result": "ok" if row["ok"] else "FAILED"}
+        for row in operators
+    ]
+    print_rows(rows, COLUMNS)
+    say("\nEach operator ran alone on one chip, from and to its main memory.")
+    if "designs" in report:
+        say(f"Checked {len(report['designs'])} of the front's {report['front_designs']} designs; see --limit.")
+        if report["designs_without_executor"]:
+            say(f"{report['designs_without_executor']} are of a family that has no executor.", style="yellow")
+    if scaled := {row["name"]: row["executed_shape"] for row in operators if row["scaled"]}:
+        say("* Scaled down to be run, and predicted at that size:")
+        for name, shape in scaled.items():
+            print_wrapped(f"{name}: " + " ".join(f"{size}={value}" for size, value in shape.items()))
+    if stand_ins := dict.fromkeys(row["name"] for row in operators if row["stand_in"]):
+        print_wrapped(f"Run as another function that moves the same data: {', '.join(stand_ins)}.", indent="")
+    for row in operators:
+        for failure in row["failures"]:
+            say(f"{_label(row)}: {_explain(row, failure)}", style="red")
+    failed = sum(not row["ok"] for row in operators)
+    say(f"{failed} of {len(operators)} operators FAILED." if failed else "All operators agree.", style="bold")
+
+
+def _label(row: Mapping[str, Any]) -> str:
+    return f"{row['design_id']}: {row['name']}" if "design_id" in row else str(row["name"])
+
+
+def _explain(row: Mapping[str, Any], failure: str) -> str:
+    if failure == "output":
+        return f"the output is wrong by {row['output_error']:.3g}, and rounding explains {row['output_tolerance']:.3g}"
+    if failure in ("cycles", "macs"):
+        return f"{row[f'predicted_{failure}']:,.0f} {failure} predicted, {row[f'executed_{failure}']:,.0f} executed"
+    if level := row["bytes_by_level"].get(failure.removesuffix(" bytes")):
+        return f"{level['predicted']:,} {failure} predicted, {level['executed']:,} executed"
+    return failure
