@@ -12,6 +12,7 @@ from archmodels.knobs import Designs
 from archmodels.verification.numerical_error import numerical_error
 from explorer.errors import InputError, one_of
 from explorer.lookup import Subject
+from explorer.mix import Mix, evaluate_mix, subjects_of
 from explorer.table import DECLARED
 
 # Designs of one family from which a cold compile earns back its time.
@@ -44,17 +45,19 @@ class Engine:
         }
 
     def designs_per_chunk(self, subject: Subject) -> int:
-        return evaluation.designs_per_chunk(subject.workload, self.device)
+        return min(evaluation.designs_per_chunk(alone.workload, self.device) for alone in subjects_of(subject))
 
     def evaluate(self, subject: Subject, designs: Designs, first_id: int, count: int) -> dict[str, Tensor]:
         """The declared columns that apply to the subject, for one chunk of `count` designs."""
+        if isinstance(subject.workload, Mix):
+            return evaluate_mix(subject, designs, lambda alone, own: self.evaluate(alone, own, first_id, count))
         columns = {**designs, **self._metrics(subject, designs)}
         if self._measures_error:
             error = numerical_error(subject.preset, subject.workload, designs)
             columns["numerical_error"] = torch.where(columns["feasible"] > 0, error, torch.nan)
         for name, knob in subject.knobs.items():
             # A workload may allow fewer words than the column holds, and so number them differently.
-            if knob.words != DECLARED[name].words:
+            if knob.words and knob.words != DECLARED[name].words:
                 columns[name] = self._codes(name, *knob.words)[columns[name].long()]
         return {
             **columns,

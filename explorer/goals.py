@@ -14,7 +14,7 @@ from torch import Tensor
 from archmodels.metrics import METRICS
 from explorer.errors import advice, one_of, refusal
 from explorer.expressions import Expression, parse_arithmetic, parse_constraint, relative_gap
-from explorer.table import Column, Columns, layout_of
+from explorer.table import Column, Columns, declared_as, layout_of
 
 DIRECTIONS = ("min", "max", "minimize", "maximize", "minimise", "maximise")
 
@@ -89,7 +89,7 @@ class Goals:
 
     def reads(self, column: str) -> bool:
         derived = [name for expression in self.derived.values() for name in expression.names]
-        return column in (*self.violation_inputs, *derived, *self.group_by)
+        return column in map(declared_as, (*self.violation_inputs, *derived, *self.group_by))
 
     def judge(self, evaluated: Columns) -> dict[str, Tensor]:
         """The engine's columns, with the derived ones added and `meets_constraints` decided."""

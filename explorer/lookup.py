@@ -22,7 +22,7 @@ def find_preset(name: str, place: str = "") -> Preset:
     return PRESETS[one_of(name, PRESETS, what="preset", place=place)]
 
 
-def find_workload(name: str, place: str = "") -> Workload:
+def find_workload(name: str, place: str = "", folder: Path = Path()) -> Workload:
     return WORKLOADS[one_of(name, WORKLOADS, what="workload", place=place)]
 
 

@@ -9,6 +9,7 @@ from archmodels.metrics import LANGUAGE_MODELS, METRICS
 from explorer.axes import Continuous, Listed
 from explorer.errors import refusal
 from explorer.goals import Goals
+from explorer.mix import Mix
 from explorer.space import Space
 
 FREE_CHIPS = "area_mm2 is one chip's area and chips varies, so extra chips look free. Rank by silicon_mm2 or cost_usd."
@@ -58,6 +59,10 @@ def _null_columns(space: Space, goals: Goals) -> dict[str, str]:
             nulls |= dict.fromkeys(names, f"phase is {phase}")
     if not workload.is_language_model:
         nulls |= {metric.name: f"{workload.name} is not a language model" for metric in LANGUAGE_MODELS}
+    for member in workload.members if isinstance(workload, Mix) else ():
+        if not member.workload.is_language_model:
+            cause = f"{member.workload.name} is not a language model"
+            nulls |= {f"{member.label}_{metric.name}": cause for metric in LANGUAGE_MODELS}
     for name, expression in goals.derived.items():
         for used in nulls.keys() & expression.names:
             nulls[name] = f"it uses {used}, and {nulls[used]}"

@@ -35,6 +35,13 @@ class SearchTable(Table):
     seed: int = Field(default=0, ge=0)
 
 
+class MemberTable(Table):
+    """The keys of a [[workload]] table that are neither its name nor knobs."""
+
+    label: str | None = None
+    weight: float = Field(default=1.0, gt=0, allow_inf_nan=False)
+
+
 class SweepFile(Table):
     name: str | None = Field(default=None, min_length=1)
     objectives: OneOrMore[str] = ["min latency_s", "min cost_usd"]

@@ -8,11 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
-from archmodels.registry import KNOBS
 from torch import Tensor
 
-from archmodels.metrics import METRICS
+from archmodels.metrics import EVERY_WORKLOAD, LANGUAGE_MODELS, METRICS
 from archmodels.presets import PRESETS
+from archmodels.registry import KNOBS
+from archmodels.systems.knobs import DEGREES
+from archmodels.workloads.operators import Workload
 
 # float64 [1 or D] by column name. NaN is null, a bool is 0 or 1, and a word is its index in `Column.words`.
 Columns: TypeAlias = Mapping[str, Tensor]
@@ -35,9 +37,32 @@ DECLARED = {
 }
 
 
-def with_derived(names: Iterable[str]) -> dict[str, Column]:
-    """Every column of a sweep whose [columns] table has these names."""
-    return {**DECLARED, **dict.fromkeys(names, Column("float"))}
+# What each of several workloads has a LABEL_ column for, beside its knobs.
+FOR_EACH_WORKLOAD = (
+    *(metric.name for metric in (*EVERY_WORKLOAD, *LANGUAGE_MODELS)),
+    *("chips", "cost_usd"),
+    *(knob.name for knob in DEGREES),
+)
+
+
+def declared_as(name: str) -> str:
+    """The declared column that this one is, or is one workload's copy of: `chat_latency_s` is a `latency_s`."""
+    parts = name.split("_")
+    return next((rest for start in range(len(parts)) if (rest := "_".join(parts[start:])) in DECLARED), name)
+
+
+def layout_of(added: Mapping[str, str], derived: Iterable[str] = ()) -> dict[str, Column]:
+    """Every column of a run. `added` are its workloads' own, each with the declared column whose type it has."""
+    own = {name: DECLARED[model] for name, model in added.items()}
+    return {**DECLARED, **own, **dict.fromkeys(derived, Column("float"))}
+
+
+def added_columns(workload: Workload, label: str = "") -> dict[str, str]:
+    """For `layout_of`. A graph's symbolic dimensions are whole numbers, as `batch` is."""
+    models = {name: name if name in DECLARED else "batch" for name in workload.knobs}
+    if not label:
+        return {name: model for name, model in models.items() if name not in DECLARED}
+    return {f"{label}_{name}": models.get(name, name) for name in (*models, *FOR_EACH_WORKLOAD)}
 
 
 def to_arrow(
@@ -77,6 +102,6 @@ def to_tensors(rows: pa.Table, names: Iterable[str]) -> dict[str, Tensor]:
     for name in names:
         array = rows[name]
         if array.type == pa.string():
-            array = pc.index_in(array, _word_array(DECLARED[name].words))
+            array = pc.index_in(array, _word_array(DECLARED[declared_as(name)].words))
         columns[name] = torch.tensor(array.cast(pa.float64(), safe=False).to_numpy())
     return columns
