@@ -137,7 +137,7 @@ def _merged(parts: Iterable[tuple[Tensor, Columns]], like: Tensor) -> Columns:
 
 
 def _hardware(preset: Preset, designs: Designs, chips: Tensor) -> tuple[Silicon, Inventory, Machine]:
-    silicon = price(preset.family.components(designs), preset.technology)
+    silicon = price(preset.family.components(designs), preset.technology.under(designs))
     # The links of a chip's dies are merged into ports.
     ports = designs[preset.family.links_knob]
     port_bytes_per_s = (silicon.parts.links / ports.clamp(min=1)).clamp(min=1) * silicon.parts.link_gbps * (1e9 / 8)

@@ -31,13 +31,31 @@ HBM_KNOBS = (
 )
 
 COEFFICIENTS = (
-    Knob("nominal_clock_ghz", "GHz", "Clock of this pipeline in 7 nm at the nominal voltage.", 0.5, 3),
+    Knob("nominal_clock_ghz", "GHz", "Clock of this pipeline in 7 nm at the nominal voltage.", 0.5, 3, spread=0.05),
 )
 
 HBM_COEFFICIENTS = (
-    Knob("launch_s", "s", "Fixed cost of starting one operator.", 0, 5e-5, default=1e-6, fitted=True),
-    Knob("hbm_efficiency", "", "Sustained share of the peak HBM bandwidth.", 0.5, 1, default=0.88, fitted=True),
-    Knob("memory_latency_s", "s", "From a DMA request to its first byte.", 1e-7, 2e-6, default=5e-7, fitted=True),
+    Knob("launch_s", "s", "Fixed cost of starting one operator.", 0, 5e-5, default=1e-6, fitted=True, spread=0.5),
+    Knob(
+        "hbm_efficiency",
+        "",
+        "Sustained share of the peak HBM bandwidth.",
+        0.2,
+        1,
+        default=0.88,
+        fitted=True,
+        spread=0.05,
+    ),
+    Knob(
+        "memory_latency_s",
+        "s",
+        "From a DMA request to its first byte.",
+        1e-7,
+        2e-6,
+        default=5e-7,
+        fitted=True,
+        spread=0.3,
+    ),
 )
 
 

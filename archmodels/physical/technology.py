@@ -1,7 +1,9 @@
 """What a process and a memory generation cost in area, energy and money. docs/models.md gives the sources."""
 
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
+
+from archmodels.knobs import Designs
 
 
 class Node(NamedTuple):
@@ -42,6 +44,11 @@ HBM_GENERATIONS = {
 CHANNELS_PER_STACK = 16
 
 
+def _about(value: float, *, spread: float) -> float:
+    """An estimate, with its spread as `Knob.spread` defines it."""
+    return field(default=value, metadata={"spread": spread})
+
+
 @dataclass(frozen=True)
 class Technology:
     """One table for every family. Logic and SRAM figures are for 7 nm at the nominal voltage."""
@@ -49,32 +56,32 @@ class Technology:
     nodes: dict[int, Node] = field(default_factory=lambda: dict(NODES))
     hbm_generations: dict[str, HbmGeneration] = field(default_factory=lambda: dict(HBM_GENERATIONS))
 
-    mac_mm2: float = 520e-6  # one 16-bit cell with its registers, pipelined for 1 GHz
+    mac_mm2: float = _about(520e-6, spread=0.2)  # one 16-bit cell with its registers, pipelined for 1 GHz
     mac_area_per_ghz: float = 0.3  # growth of a cell for each further GHz of nominal clock
-    alu_mm2: float = 2.6e-3
-    register_mm2_per_byte: float = 8e-6
-    sram_mm2_per_mib: float = 0.58
-    sram_bank_overhead_kib: float = 45.0  # a bank's decoders and sense amplifiers, as this much more capacity
+    alu_mm2: float = _about(2.6e-3, spread=0.3)
+    register_mm2_per_byte: float = _about(8e-6, spread=0.3)
+    sram_mm2_per_mib: float = _about(0.58, spread=0.1)
+    sram_bank_overhead_kib: float = _about(45.0, spread=0.2)  # decoders and sense amplifiers, as more capacity
     largest_bank_kib: float = 64.0
-    hbm_interface_mm2: float = 24.0  # PHY and controller of one stack; PHYs do not shrink with the node
-    serdes_lane_mm2: float = 0.6
+    hbm_interface_mm2: float = _about(24.0, spread=0.2)  # one stack's PHY and controller, which no node shrinks
+    serdes_lane_mm2: float = _about(0.6, spread=0.25)
     serdes_lane_gbps: float = 56.0  # a link takes at least 4 lanes, and more above 4 times this rate
-    die_link_mm2: float = 10.0
+    die_link_mm2: float = _about(10.0, spread=0.3)
 
-    int8_mac_pj: float = 0.10
-    bf16_mac_pj: float = 0.59
-    fp16_mac_pj: float = 0.72
-    vector_op_pj: float = 4.0
-    register_pj_per_byte: float = 0.7
-    sram_pj_per_byte: float = 0.87
-    sram_pj_per_byte_root_mib: float = 0.88
-    wire_pj_per_byte_mm: float = 0.6
-    hbm_interface_pj_per_bit: float = 3.0  # controller, PHY and the way across the die
-    link_pj_per_bit: float = 6.0
-    die_link_pj_per_bit: float = 0.5
-    idle_w_per_mm2: float = 0.11  # leakage and clocks
-    hbm_idle_w_per_stack: float = 6.0
-    link_idle_pj_per_bit: float = 6.0  # a SerDes keeps signalling when it has nothing to send
+    int8_mac_pj: float = _about(0.10, spread=0.3)
+    bf16_mac_pj: float = _about(0.59, spread=0.25)
+    fp16_mac_pj: float = _about(0.72, spread=0.25)
+    vector_op_pj: float = _about(4.0, spread=0.4)
+    register_pj_per_byte: float = _about(0.7, spread=0.4)
+    sram_pj_per_byte: float = _about(0.87, spread=0.3)
+    sram_pj_per_byte_root_mib: float = _about(0.88, spread=0.3)
+    wire_pj_per_byte_mm: float = _about(0.6, spread=0.4)
+    hbm_interface_pj_per_bit: float = _about(3.0, spread=0.3)  # controller, PHY and the way across the die
+    link_pj_per_bit: float = _about(6.0, spread=0.3)
+    die_link_pj_per_bit: float = _about(0.5, spread=0.4)
+    idle_w_per_mm2: float = _about(0.11, spread=0.3)  # leakage and clocks
+    hbm_idle_w_per_stack: float = _about(6.0, spread=0.3)
+    link_idle_pj_per_bit: float = _about(6.0, spread=0.3)  # a SerDes keeps signalling when it has nothing to send
 
     threshold_v: float = 0.3
     lowest_v: float = 0.6
@@ -89,8 +96,16 @@ class Technology:
     die_link_edge_mm: float = 3.0
     cooling_w_per_mm2: float = 1.0
 
-    package_usd_per_mm2: float = 0.75  # test, substrate and assembly
-    interposer_usd_per_stack: float = 150.0
+    package_usd_per_mm2: float = _about(0.75, spread=0.3)  # test, substrate and assembly
+    interposer_usd_per_stack: float = _about(150.0, spread=0.3)
     attach_yield: float = 0.99  # of each die beyond the first
-    board_usd: float = 300.0
-    board_usd_per_w: float = 0.3  # regulators and cooling
+    board_usd: float = _about(300.0, spread=0.3)
+    board_usd_per_w: float = _about(0.3, spread=0.4)  # regulators and cooling
+    wafer_price_factor: float = _about(1.0, spread=0.2)  # on every node's wafer_usd
+    hbm_price_factor: float = _about(1.0, spread=0.3)  # on every generation's usd_per_gib
+    defect_factor: float = _about(1.0, spread=0.3)  # on every node's defects_per_cm2
+
+    def under(self, designs: Designs) -> Self:
+        """Designs may bring their own values of the estimates, as draws of the uncertainty do."""
+        own: dict[str, Any] = {name: designs[name] for name in vars(self).keys() & designs.keys()}
+        return replace(self, **own) if own else self

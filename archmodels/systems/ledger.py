@@ -60,9 +60,14 @@ def joined(ledgers: list[Ledger]) -> Ledger:
     return Ledger(tuple(line for ledger in ledgers for line in ledger.lines), *fields)
 
 
-def bottleneck(ledger: Ledger) -> Tensor:
-    """The code of the unit that limits the most time."""
+def seconds_by_unit(ledger: Ledger) -> Tensor:
+    """[units, 1 or D]: the time that each unit limits."""
     claimed_s = torch.minimum(ledger.busy_s, ledger.seconds)
     by_unit = claimed_s.new_zeros(len(UNIT_CODES), claimed_s.shape[1]).scatter_add_(0, ledger.unit.long(), claimed_s)
     by_unit[int(UNIT_CODES["latency"])] += (ledger.seconds - claimed_s).sum(0)
-    return by_unit.max(0).indices.to(claimed_s.dtype)
+    return by_unit
+
+
+def bottleneck(ledger: Ledger) -> Tensor:
+    """The code of the unit that limits the most time."""
+    return seconds_by_unit(ledger).max(0).indices.to(ledger.seconds.dtype)

@@ -11,6 +11,12 @@ from archmodels.workloads.operators import Work, useful_macs
 from archmodels.workloads.tables import fuse, tabulate
 
 
+def peak_ops_per_s(sheet: Mapping[str, Tensor], arithmetic: Arithmetic) -> Tensor:
+    """In the design's own type."""
+    float_peak = sheet["peak_fp16_ops_per_s"] / arithmetic.passes
+    return torch.where(arithmetic.is_int8 > 0, sheet["peak_int8_ops_per_s"], float_peak)
+
+
 def rates(
     designs: Designs, work: Work, run: Mapping[str, Tensor], sheet: Mapping[str, Tensor], arithmetic: Arithmetic
 ) -> dict[str, Tensor]:
@@ -19,9 +25,8 @@ def rates(
     for table in tabulate(fuse(work.operators), macs):
         steps = 1 + table.in_stage("decode") * (work.decode_steps - 1)
         macs = macs + (useful_macs(table.shape) * table.useful_share * table.repeats * steps).sum(0)
-    float_peak = sheet["peak_fp16_ops_per_s"] / arithmetic.passes
-    peak_ops_per_s = torch.where(arithmetic.is_int8 > 0, sheet["peak_int8_ops_per_s"], float_peak)
-    columns = {"power_w": energy_j / latency_s, "utilization": 2 * macs / (peak_ops_per_s * latency_s)}
+    utilization = 2 * macs / (peak_ops_per_s(sheet, arithmetic) * latency_s)
+    columns = {"power_w": energy_j / latency_s, "utilization": utilization}
     if not work.is_collective:
         columns["samples_per_s"] = designs["batch"] / latency_s
     if work.tokens is not None:

@@ -41,6 +41,7 @@ class Costed(NamedTuple):
     energy_j: dict[str, Tensor]  # by component, of a whole tensor group
     limits: list[Limit]  # [1 or D]: of the operator that needs the most
     columns: Mapping[str, Tensor]
+    actions: dict[str, Tensor]  # of one instance on one chip
 
 
 class Trip(NamedTuple):
@@ -102,7 +103,7 @@ def _cost_table(
     busy_s = {unit: cycles * seconds_per_cycle for unit, cycles in usage.busy_cycles.items()}
     timed = Timed(type(table.shape), cost.cycles * seconds_per_cycle, busy_s)
     limits = [buffer._replace(needed=buffer.needed.amax(0)) for buffer in cost.buffers]
-    return Costed(table, share, tile, timed, energy_j, limits, usage.columns)
+    return Costed(table, share, tile, timed, energy_j, limits, usage.columns, usage.actions)
 
 
 def _transfers(system: System, work: Work, costed: list[Costed], exposed: list[Tensor]) -> list[Ledger]:

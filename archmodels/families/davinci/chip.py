@@ -33,7 +33,7 @@ KNOBS = (
 )
 
 COEFFICIENTS = (
-    Knob("barrier_cycles", "cycles", "One handshake between two queues.", 0, 64, default=4.0),
+    Knob("barrier_cycles", "cycles", "One handshake between two queues.", 0, 64, default=4.0, spread=0.5),
     Knob(
         "exchange_cycles_per_byte",
         "cycles/B",
@@ -41,6 +41,7 @@ COEFFICIENTS = (
         0,
         0.125,
         default=0.0,
+        spread=0.3,
     ),
 )
 

@@ -29,7 +29,7 @@ COEFFICIENTS = (
     Knob("spare_sm_share", "", "Disabled SMs for each one that works. They take area and raise yield.", 0, 0.5),
 )
 FITTED_COEFFICIENTS = tuple(
-    Knob(name, unit, meaning, low, high, default=default, fitted=True)
+    Knob(name, unit, meaning, low, high, default=default, fitted=True, spread=0.1)
     for name, unit, meaning, low, high, default in (
         ("sustained_clock_share", "", "Of clock_ghz, left by the power cap to busy tensor cores.", 0.5, 1, 0.8),
         ("stall_share", "", "Time lost where HBM and the SMs are equally busy.", 0, 1, 0.2),

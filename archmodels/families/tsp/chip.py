@@ -25,7 +25,9 @@ KNOBS = (
 )
 
 COEFFICIENTS = (
-    Knob("unit_delay_cycles", "cycles", "Latency of the units that an operator chains.", 0, 400, default=30.0),
+    Knob(
+        "unit_delay_cycles", "cycles", "Latency of the units that an operator chains.", 0, 400, default=30.0, spread=0.3
+    ),
 )
 
 LANES_PER_SUPERLANE = 16

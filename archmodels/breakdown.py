@@ -1,0 +1,132 @@
+"""Where each design's time, energy, area and money go, read off the one evaluation path so that the parts add up."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from archmodels.evaluation import GRAPH_KNOBS, with_best_plan
+from archmodels.kernels.vector import WHOLE_ROW
+from archmodels.knobs import Designs
+from archmodels.metrics import BOTTLENECKS
+from archmodels.physical.components import Components
+from archmodels.presets import Preset
+from archmodels.systems.ledger import Line, seconds_by_unit
+from archmodels.systems.outcome import Outcome, cost_plan
+from archmodels.systems.rates import peak_ops_per_s
+from archmodels.systems.spec_sheet import spec_sheet, system_costs_usd
+from archmodels.systems.timeline import Costed
+from archmodels.tensors import take
+from archmodels.workloads.operators import Workload, useful_macs
+
+Parts = dict[str, Tensor]  # [1 or D] by name
+
+# The fields of a shape that give its size, rather than its types or its fused work.
+DIMENSIONS = ("groups", "m", "n", "k", "heads_per_group", "queries", "keys", "rows", "columns", "lookups", "width")
+
+
+class Kernels(NamedTuple):
+    """One instance of each operator of one kind, alone on one chip: [O, 1 or D]."""
+
+    count: int
+    shape: Parts
+    tile: Parts
+    macs: Tensor
+    memory_bytes: Tensor  # to and from the roofline's memory
+    seconds: Tensor
+
+
+class Breakdown(NamedTuple):
+    """Of designs that share one graph. Time and energy mean nothing where a design is infeasible."""
+
+    lines: tuple[Line, ...]
+    by_line: Parts  # [lines, 1 or D]: latency_s, busy_s, energy_j, and the code of the unit
+    kernels: list[Kernels]  # of the first lines, in order; the rest are collectives and waits
+    parts: dict[str, Parts]  # under the name of the column that they add up to
+    memory: str  # that the roofline is drawn for
+    roof: Parts  # one chip's ops_per_s and bytes_per_s
+
+
+def breakdowns(preset: Preset, workload: Workload, designs: Designs) -> Iterator[tuple[list[int], Breakdown]]:
+    """For each graph, the places of its designs and their breakdown."""
+    longest = max(designs.values(), key=len)
+    shaping = [name for name in GRAPH_KNOBS if name in designs]
+    graphs, graph_of = torch.stack([designs[name].expand_as(longest) for name in shaping]).unique(
+        dim=1, return_inverse=True
+    )
+    for number, codes in enumerate(graphs.T):
+        (chosen,) = torch.where(graph_of == number)
+        shared = dict(zip(shaping, codes.split(1), strict=True))
+        yield chosen.tolist(), _one_graph(preset, workload, {**take(designs, chosen), **shared})
+
+
+@torch.no_grad()
+def _one_graph(preset: Preset, workload: Workload, designs: Designs) -> Breakdown:
+    planned, plan = with_best_plan(preset, workload, designs)
+    family, silicon, machine, designs = preset.family, planned.silicon, planned.machine, planned.problem.designs
+    outcome = cost_plan(family, workload, planned.problem, machine, plan, False)
+    ledger, chips = outcome.run.ledger, machine.chips
+    memory, bytes_per_s = _main_memory(silicon.parts)
+    sheet = spec_sheet(designs, silicon, chips, planned.network)
+    chips_idle_w = chips * silicon.power.idle_w
+    idle_j = {
+        "idle": chips_idle_w * outcome.run.latency_s,
+        "switches_and_optics": (machine.idle_w - chips_idle_w) * outcome.run.latency_s,
+    }
+    modules_usd = {name: chips * usd for name, usd in silicon.bill.parts_usd.items()}
+    return Breakdown(
+        lines=ledger.lines,
+        by_line={
+            "latency_s": ledger.seconds,
+            "busy_s": ledger.busy_s,
+            "energy_j": ledger.energy_j + machine.idle_w * ledger.seconds,
+            "unit": ledger.unit,
+        },
+        kernels=[_kernels(row, memory) for row in outcome.trip.tables],
+        parts={
+            "latency_s": dict(zip(BOTTLENECKS, seconds_by_unit(ledger), strict=True)),
+            "energy_j": _switching_j(outcome) | idle_j,
+            "area_mm2": silicon.plan.parts_mm2,
+            "cost_usd": modules_usd | system_costs_usd(designs, chips, planned.network),
+        },
+        memory=memory,
+        roof={"ops_per_s": peak_ops_per_s(sheet, family.arithmetic(designs)) / chips, "bytes_per_s": bytes_per_s},
+    )
+
+
+def _main_memory(parts: Components) -> tuple[str, Tensor]:
+    """HBM; on a chip with none, its first SRAM."""
+    if parts.hbm:
+        return "hbm", parts.hbm.bytes_per_s
+    return next(iter(parts.srams)), parts.main_sram_bytes_per_cycle * parts.clock_ghz * 1e9
+
+
+def _kernels(row: Costed, memory: str) -> Kernels:
+    shape, nothing = row.share.shape, torch.zeros_like(row.timed.seconds)
+    tile = {name: nothing + size for name, size in zip(getattr(row.tile, "_fields", ()), row.tile, strict=True)}
+    return Kernels(
+        count=len(row.table.operators),
+        shape={name: getattr(shape, name) for name in DIMENSIONS if name in shape._fields},
+        tile={name: torch.where(size == WHOLE_ROW, math.nan, size) for name, size in tile.items()},
+        macs=nothing + useful_macs(shape),
+        memory_bytes=nothing + row.actions.get(memory, 0.0),
+        seconds=row.timed.seconds / row.table.repeats,
+    )
+
+
+def _switching_j(outcome: Outcome) -> Parts:
+    """A trip's energy by component, scaled line by line to the whole run's."""
+    trip_j, run_j = outcome.trip.ledger.energy_j, outcome.run.ledger.energy_j
+    trips = torch.where(trip_j > 0, run_j[: len(trip_j)] / trip_j, 0.0)
+    parts: Parts = defaultdict(lambda: run_j.new_zeros(1))
+    first = 0
+    for row in outcome.trip.tables:
+        last = first + len(row.table.operators)
+        for name, joules in row.energy_j.items():
+            parts[name] = parts[name] + (joules * trips[first:last]).sum(0)
+        first = last
+    parts["link"] = parts["link"] + run_j[first:].sum(0)
+    return dict(parts)

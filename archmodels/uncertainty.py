@@ -1,0 +1,41 @@
+"""Draws of every estimated figure, by the spread that is declared beside it."""
+
+import zlib
+from collections.abc import Iterator
+from dataclasses import fields
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from archmodels.presets import Preset
+from archmodels.presets.calibration import coefficients_of
+
+
+class Estimate(NamedTuple):
+    name: str
+    owner: str  # whatever shares the owner shares the error
+    value: float
+    spread: float
+    low: float
+    high: float
+
+
+def estimates_of(preset: Preset) -> Iterator[Estimate]:
+    for _, owner, knob in coefficients_of(preset):
+        if knob.spread:
+            yield Estimate(knob.name, owner, preset.coefficients[knob.name], knob.spread, knob.low, knob.high)
+    for figure in fields(preset.technology):
+        if spread := figure.metadata.get("spread"):
+            yield Estimate(figure.name, "technology", getattr(preset.technology, figure.name), spread, 0, torch.inf)
+
+
+def draw(preset: Preset, count: int) -> dict[str, Tensor]:
+    """[count] values of each estimate, to be laid over designs. Draw i is the same world for every preset."""
+    # Even quantiles in a shuffled order (a Latin hypercube) settle in far fewer draws than independent ones.
+    deviates = torch.special.ndtri((torch.arange(count, dtype=torch.float64) + 0.5) / count)
+    drawn = {}
+    for name, owner, value, spread, low, high in estimates_of(preset):
+        order = torch.randperm(count, generator=torch.Generator().manual_seed(zlib.crc32(f"{owner}.{name}".encode())))
+        drawn[name] = (value * (1 + spread) ** deviates[order]).clamp(low, high)
+    return drawn
