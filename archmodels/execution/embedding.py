@@ -102,7 +102,7 @@ def _on_tsp(machine: Machine, chip: Any, tile: Any, problem: Problem) -> dict[st
     for one_way in (read, written):
         machine.work("streams", design, 1, one_way / chip.feed_bytes_per_cycle)
         machine.work("mem", design, 1, one_way / chip.mem_bytes_per_cycle, shared=True)
-        machine.moved(design, one_way, "mem", "across_die")
+        machine.moved(design, one_way, "mem")
     machine.work("vxm", design, 1, ops / chip.vector_alus)
     return _named(problem, done.outputs)
 
@@ -137,27 +137,23 @@ def _on_davinci(machine: Machine, chip: Any, tile: Any, problem: Problem) -> dic
     _work(machine, design, "die_link", remote_bytes, chip.die_link_bytes_per_cycle)
     _work(machine, design, "vector", done.ops.amax(1), chip.vector_alus)
     moved = _through_hbm(machine, design, chip, done, chip.latency_cycles)
-    machine.moved(design, moved, "llc", "llc", "across_die", "unified_buffer", "unified_buffer")  # in, and out again
+    machine.moved(design, moved, "llc", "llc", "unified_buffer", "unified_buffer")  # in, and out again
     machine.moved(design, remote_bytes.sum(1), "die_link")
     return _named(problem, done.outputs)
 
 
 def _on_gpu(machine: Machine, chip: Any, tile: Any, problem: Problem) -> dict[str, Tensor]:
+    """Without HBM's ramp and stalls, which are fitted to measurements and are no mechanism that could be run."""
     design, done = machine.everyone, _gather(problem, chip.sms, GPU_GRANULE_BYTES, GPU_WINDOW)
+    machine.work("launch", design, LAUNCH, chip.launch_cycles)
     remote_bytes = done.bytes.sum(1) * chip.remote_share[:, None]
     _work(machine, design, "sm_port", done.bytes.amax(1), GPU_PORT_BYTES_PER_CYCLE)
     _work(machine, design, "l2", done.bytes.sum(1), chip.l2_bytes_per_cycle)
     _work(machine, design, "die_link", remote_bytes, chip.die_link_bytes_per_cycle)
     _work(machine, design, "sm_alu", done.ops.amax(1), chip.alus)
     moved = _through_hbm(machine, design, chip, done, chip.latency_cycles)
-    machine.moved(design, moved, "l2", "l2", "across_die", "smem")
+    machine.moved(design, moved, "l2", "l2", "smem")
     machine.moved(design, remote_bytes.sum(1), "die_link")
-    # HBM's ramp and its stalls are fitted to measurements, so they are granted here and not executed.
-    timeline = machine.timeline()
-    hbm, gathering = timeline.busy["hbm"].sum(1), timeline.barriers[:, -1] - chip.latency_cycles
-    off_chip = torch.maximum(hbm, timeline.busy["die_link"].sum(1))
-    fitted = torch.minimum(hbm, chip.ramp_cycles) + chip.stall_share * off_chip**2 / gathering
-    machine.work("launch", design, LAUNCH, chip.launch_cycles + fitted)
     return _named(problem, done.outputs)
 
 
