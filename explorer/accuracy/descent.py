@@ -16,12 +16,12 @@ PROBE = 2e-3  # wide enough to see across the kink where another tile wins
 DAMPINGS = np.logspace(-5, 1, 9)
 SMALLEST_GAIN = 1e-4
 EXACT = 1e-3  # errors below this all weigh the same
-PULL = 0.02  # towards the start, as the worth of this many rows: it decides what the rows leave open
+PULL = 0.5  # crossing a whole range costs this much error on one row, so few rows cannot drag every parameter
 
 
 def descend(errors: Errors, weights: Array, start: Array) -> Array:
     """Gauss-Newton steps on reweighted squares, from `start` and from the best of some seeded random points."""
-    weights, pull = weights / weights.sum(), PULL / len(weights)
+    weights, pull = weights / weights.sum(), PULL / np.count_nonzero(weights)
 
     def loss(points: Array) -> Array:
         return np.asarray(np.abs(errors(points)) @ weights + pull * ((points - start) ** 2).sum(1))

@@ -76,11 +76,13 @@ def fit(rows: Sequence[Measurement], calibration: Calibration) -> Fit:
 
 
 def _weights_and_halves(rows: Sequence[Measurement]) -> tuple[Array, NDArray[np.bool_]]:
-    """Each experiment is dealt at random, but always alike, into the two halves."""
+    """An experiment's rows are dealt into the halves in order of their values, so each half spans its range."""
     weights, in_first_half, dealt = np.zeros(len(rows)), np.zeros(len(rows), dtype=bool), 0
     for places in group_rows(rows, EXPERIMENT).values():
         weights[places] = 1 / max(len(places), FEWEST_ROWS_FOR_FULL_WEIGHT)
-        in_first_half[places] = (dealt + np.random.default_rng(0).permutation(len(places))) % 2 == 0
+        in_first_half[sorted(places, key=lambda place: rows[place].measured)] = (
+            dealt + np.arange(len(places))
+        ) % 2 == 0
         dealt += len(places)
     return weights, in_first_half
 
@@ -103,9 +105,10 @@ def _felt_by(batch: Batch) -> dict[Coefficient, float]:
     present = {c: preset.coefficients[c.knob.name] for c in coefficients_of(preset) if c.knob.fitted}
     if not present:
         return {}
-    trials = {c.knob.name: np.full(2 * len(present), value) for c, value in present.items()}
+    trials = {c.knob.name: np.full(3 * len(present), value) for c, value in present.items()}
     for number, c in enumerate(present):
-        trials[c.knob.name][2 * number : 2 * number + 2] = c.knob.low, c.knob.high
-    ends = batch.predict(trials).reshape(len(present), 2, -1)
-    changes = ~np.isclose(ends[:, 0], ends[:, 1], rtol=1e-6, atol=0, equal_nan=True).all(1)
+        trials[c.knob.name][3 * number : 3 * number + 2] = c.knob.low, c.knob.high
+    at_low, at_high, now = batch.predict(trials).reshape(len(present), 3, -1).swapaxes(0, 1)
+    # A bound that only makes the chip infeasible gives NaN, which is no change.
+    changes = np.count_nonzero(np.fmax(abs(at_low - now), abs(at_high - now)) > 1e-6 * abs(now), axis=1)
     return {c: value for (c, value), changed in zip(present.items(), changes, strict=True) if changed}

@@ -30,7 +30,7 @@ def group_rows(rows: Sequence[Measurement], columns: Sequence[str]) -> dict[tupl
 def summary(rows: Sequence[Measurement], predictions: Mapping[str, Array], by: Sequence[str]) -> dict[str, Any]:
     """Each named set of predictions scored under its name, over all rows and in `groups`."""
     errors = {name: np.abs(relative_errors(values, measured_values(rows))) for name, values in predictions.items()}
-    unpredicted = ~np.isfinite(list(predictions.values())).all(0)
+    unpredicted = ~np.isfinite(np.sum(list(predictions.values()), axis=0))
 
     def scored(places: Sequence[int]) -> dict[str, Any]:
         counts = {"count": len(places), "unpredicted": int(unpredicted[places].sum())}

@@ -159,12 +159,27 @@ def test_a_calibration_overrides_technology_for_every_chip_and_leaks_nowhere(cli
     assert cli("evaluate", "tpu-v4", "gemm", "--calibration", path)["module_cost_usd"] == changed["module_cost_usd"]
 
 
+def test_collectives_fit_a_network_and_a_system_shares_its_chips_coefficients(cli, write, tmp_path):
+    network = PRESETS["h100-node"].network
+    truth = write("truth.toml", f"[networks.{network}]\nlink_efficiency = 0.5\n[chips.h100]\nhbm_efficiency = 0.6\n")
+    sizes = {"chips": [2, 4, 8] * 4, "message_bytes": 4 ** np.arange(5, 17)}
+    rows = {"preset": "h100-node", "workload": "all-reduce", **sizes, "metric": "latency_s"}
+    measured = explorer.evaluate("h100-node", "all-reduce", calibration=truth, **sizes).latency_s
+    pd.DataFrame(rows | {"measured": measured}).to_csv(tmp_path / "lab.csv", index=False)
+    cli("calibrate", "lab.csv", "--out", "fit.toml")
+    written = tomllib.loads((tmp_path / "fit.toml").read_text())
+    assert written["networks"][network]["link_efficiency"] == pytest.approx(0.5, rel=0.03)
+    chip, node = (explorer.evaluate(p, "gelu", chips=1, calibration=truth).latency_s[0] for p in ("h100", "h100-node"))
+    assert node == chip > 1.2 * explorer.evaluate("h100", "gelu").latency_s[0]
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("[chips.h100]\nhbm_efficiency = 1.2", "from 0.5 to 1"),
+        ("[chips.h100]\nhbm_efficiency = 1.2", "from 0.2 to 1"),
         ("[chips.h100]\nlaunch = 0", "Did you mean 'launch_s'"),
         ("[chips.h10]\nlaunch_s = 0", "Did you mean 'h100'"),
+        ("[chips.h100-node]\nlaunch_s = 0", "chip is 'h100'"),
         ("chips = 3", "must be a table"),
         ("[technology]\nmac_mm2 = 0", "above 0"),
         ("[technology]\nboard_usd = nan", "from 0"),

@@ -16,6 +16,7 @@ from archmodels.tensors import ceil_div, floor_div
 from archmodels.workloads.operators import Gemm, useful_macs
 
 MMA_SIDE = 16.0
+CONVERT_OPS = 0.5  # one instruction rounds two sums
 STAGE_LATENCIES = 1.25  # from a stage's first request to its last byte
 TALL_SETUP_LATENCIES = 0.4  # the deeper prologue of kernels for more rows than one instruction takes
 STRIDED_SHARE = 0.96  # of HBM's sustained rate: a tile reads a short piece of each row, and so opens more pages
@@ -63,7 +64,7 @@ def _gemm(chip: Gpu, op: Gemm[Tensor], in_hbm: Shares, tile: GemmTile) -> Cost:
     stage_bytes = tile.k * (tile.m * op.input_bytes + tile.n * op.weight_bytes)
     tensor = waves * steps * (tile.m * tile.n * tile.k) * chip.cycles_per_mac
     smem = waves * steps * stage_bytes * (1 / SMEM_BYTES_PER_CYCLE)
-    vector = waves * (tile.m * tile.n) * (1 + op.epilogue_ops) / chip.alus
+    vector = waves * (tile.m * tile.n) * (CONVERT_OPS + op.epilogue_ops) / chip.alus
     waiting = waves * steps * (chip.latency_cycles * STAGE_LATENCIES) / (tile.stages - 1)
     compute = torch.maximum(torch.maximum(tensor, smem), waiting) + vector
 

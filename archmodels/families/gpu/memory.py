@@ -45,8 +45,9 @@ class Traffic(NamedTuple):
         on_chip, off_chip = torch.maximum(compute, busy["l2"]), torch.maximum(busy["hbm"], busy["die_link"])
         # Nothing schedules HBM's queues, so when they are about as busy as the SMs, each keeps stalling the other.
         longer, shorter = torch.maximum(on_chip, off_chip), torch.minimum(on_chip, off_chip)
-        stalls = chip.stall_share * shorter * (shorter / longer)
-        ramp = torch.minimum(busy["hbm"], chip.ramp_cycles * (self.hbm / chip.warm_bytes).clamp(max=1))
+        cold_share = (self.hbm / chip.warm_bytes).clamp(max=1)
+        stalls = cold_share * chip.stall_share * shorter * (shorter / longer)
+        ramp = torch.minimum(busy["hbm"], cold_share * chip.ramp_cycles)
         # Time on the host's clock around a lone call already holds the kernel's start.
         start = chip.launch_cycles + chip.latency_cycles + setup + ramp
         return (start - chip.host_cycles).clamp(min=0) + longer + stalls

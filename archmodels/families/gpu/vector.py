@@ -9,9 +9,9 @@ from archmodels.kernels.cost import Cost, Kernel
 from archmodels.kernels.gather import gather_cycles, gather_rows
 from archmodels.kernels.residency import Shares
 from archmodels.tensors import ceil_div, largest
-from archmodels.workloads.layers import GELU, SOFTMAX
-from archmodels.workloads.operators import Embedding, Vector
+from archmodels.workloads.operators import FUNCTIONS, Embedding, Vector
 
+SOFTMAX, GELU, SWIGLU = map(FUNCTIONS.index, ("softmax", "gelu", "swiglu"))
 SECTOR_BYTES = 32.0
 ROWS_IN_FLIGHT = 8.0  # of one SM; a row that its share of shared memory cannot hold is read in every pass
 SOFTMAX_INSTRUCTIONS = 32.0  # outside attention: two full-precision exponentials and a division
@@ -21,7 +21,7 @@ GATHERS_IN_FLIGHT = 128.0  # two for each of an SM's warps
 def _vector(chip: Gpu, op: Vector[Tensor], in_hbm: Shares, tile: object) -> Cost:
     elements, read_bytes = op.rows * op.columns, op.input_bytes + op.side_bytes
     sm_elements = torch.where(op.passes > 1, ceil_div(op.rows, chip.sms) * op.columns, ceil_div(elements, chip.sms))
-    is_softmax = op.ops == SOFTMAX.ops
+    is_softmax = op.function == SOFTMAX
     passes = torch.where(is_softmax, 2.0, op.passes)  # the maximum and the sum are found together
     reads = torch.where(ROWS_IN_FLIGHT * op.columns * read_bytes > chip.shared_bytes, passes, 1.0)
     element_bytes = read_bytes * reads + op.output_bytes
@@ -30,10 +30,10 @@ def _vector(chip: Gpu, op: Vector[Tensor], in_hbm: Shares, tile: object) -> Cost
         l2=elements * element_bytes,
         hbm=from_hbm(in_hbm, elements * read_bytes * reads, 0.0, elements * op.output_bytes),
     )
-    has_exponential = is_softmax | (op.ops == GELU.ops)
+    exponentials = torch.where(is_softmax | (op.function == GELU), 1.0, 0.5 * (op.function == SWIGLU))
     busy = {
         "sm_alu": sm_elements * torch.where(is_softmax, SOFTMAX_INSTRUCTIONS, op.ops) / chip.alus,
-        "exponential": sm_elements * has_exponential / EXPONENTIALS_PER_CYCLE,
+        "exponential": sm_elements * exponentials / EXPONENTIALS_PER_CYCLE,
     }
     cycles = traffic.kernel_cycles(chip, largest(*busy.values()))
     actions = {"vector_op": elements * op.ops, "smem": elements * read_bytes * op.passes}
