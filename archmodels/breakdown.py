@@ -53,7 +53,7 @@ class Breakdown(NamedTuple):
 def breakdowns(preset: Preset, workload: Workload, designs: Designs) -> Iterator[tuple[list[int], Breakdown]]:
     """For each graph, the places of its designs and their breakdown."""
     longest = max(designs.values(), key=len)
-    shaping = [name for name in GRAPH_KNOBS if name in designs]
+    shaping = [name for name in GRAPH_KNOBS + workload.graph_knobs if name in designs]
     graphs, graph_of = torch.stack([designs[name].expand_as(longest) for name in shaping]).unique(
         dim=1, return_inverse=True
     )

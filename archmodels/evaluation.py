@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from archmodels.dtypes import element_bytes
 from archmodels.knobs import AUTO_CODE, Designs
 from archmodels.limits import verdict
 from archmodels.metrics import METRICS, SPEC_SHEET
@@ -18,7 +17,7 @@ from archmodels.physical.silicon import Silicon, price
 from archmodels.presets import Preset
 from archmodels.systems.best_plan import best_plan_columns
 from archmodels.systems.knobs import DEGREES
-from archmodels.systems.memory import activations_of
+from archmodels.systems.memory import activations_of, all_weight_bytes
 from archmodels.systems.outcome import Machine, planned_work
 from archmodels.systems.plan import Plan
 from archmodels.systems.planner import Candidates, Problem, TooManyPlans, candidates
@@ -53,7 +52,7 @@ class Planned(NamedTuple):
 def evaluate(preset: Preset, workload: Workload, designs: Designs, *, compiled: bool = False) -> Columns:
     """Every metric, the resolved plan, and the knobs that follow another, as float64 [1 or D]."""
     designs = with_coefficients(preset, _with_followers(workload, designs))
-    return _by_graph(partial(_evaluate_one_graph, preset, workload, compiled), designs)
+    return _by_graph(partial(_evaluate_one_graph, preset, workload, compiled), designs, workload.graph_knobs)
 
 
 def describe(preset: Preset, designs: Designs) -> Columns:
@@ -69,7 +68,9 @@ def describe(preset: Preset, designs: Designs) -> Columns:
 
 
 def summarize(workload: Workload, designs: Designs) -> dict[str, Any]:
-    return summary_of(workload.name, build(workload, _with_followers(workload, designs)))
+    designs = _with_followers(workload, designs)
+    work = build(workload, designs)
+    return summary_of(workload.name, work, all_weight_bytes(designs, work))
 
 
 def plan_designs(preset: Preset, workload: Workload, designs: Designs) -> Planned:
@@ -98,9 +99,11 @@ def chip_operators(preset: Preset, workload: Workload, designs: Designs) -> list
 
 def designs_per_chunk(workload: Workload, device: torch.device | str) -> int:
     """Enough to hide the fixed cost of a call, and few enough to bound memory."""
+    if workload.graph_knobs:
+        return _chunk_for(workload.most_operators, torch.device(device))
     defaults = {name: workload.knobs[name].encode(value) for name, value in workload.values.items()}
     designs = {name: torch.tensor([code], dtype=torch.float64) for name, code in defaults.items()}
-    return _chunk_for(workload.build(_with_followers(workload, designs)), torch.device(device))
+    return _chunk_for(len(fuse(workload.build(_with_followers(workload, designs)).operators)), torch.device(device))
 
 
 def with_coefficients(preset: Preset, designs: Designs) -> Designs:
@@ -113,16 +116,16 @@ def _with_followers(workload: Workload, designs: Designs) -> Designs:
     return {knob.name: designs[knob.follows] for knob in workload.declared if knob.follows} | dict(designs)
 
 
-def _chunk_for(work: Work, device: torch.device) -> int:
-    return max(1, CHUNK_PAIRS[device.type] >> max(4, (len(fuse(work.operators)) - 1).bit_length()))
+def _chunk_for(operators: int, device: torch.device) -> int:
+    return max(1, CHUNK_PAIRS[device.type] >> max(4, (operators - 1).bit_length()))
 
 
-def _by_graph(function: Callable[[Designs], Columns], designs: Designs) -> Columns:
-    name = next((name for name in GRAPH_KNOBS if name in designs and designs[name].numel() > 1), None)
+def _by_graph(function: Callable[[Designs], Columns], designs: Designs, own_knobs: tuple[str, ...] = ()) -> Columns:
+    name = next((name for name in GRAPH_KNOBS + own_knobs if name in designs and designs[name].numel() > 1), None)
     if name is None:
         return function(designs)
     groups = [(code.view(1), torch.where(designs[name] == code)[0]) for code in designs[name].unique()]
-    parts = ((chosen, _by_graph(function, {**take(designs, chosen), name: code})) for code, chosen in groups)
+    parts = ((chosen, _by_graph(function, {**take(designs, chosen), name: code}, own_knobs)) for code, chosen in groups)
     return _merged(parts, designs[name])
 
 
@@ -157,7 +160,7 @@ def _evaluate_one_graph(preset: Preset, workload: Workload, compiled: bool, desi
         return _merged(parts, longest)
 
     family, chips = preset.family, plans.chips
-    chunk = _chunk_for(work, chips.device)
+    chunk = _chunk_for(len(fuse(work.operators)), chips.device)
     best = best_plan_columns(family, workload, problem, machine, plans, chunk=chunk, compiled=compiled)
     built = verdict([*silicon.limits, *network.limits], chips)
     best |= {name: torch.where(built["feasible"] > 0, best[name], column) for name, column in built.items()}
@@ -165,7 +168,7 @@ def _evaluate_one_graph(preset: Preset, workload: Workload, compiled: bool, desi
     best |= rates(designs, work, best, sheet, family.arithmetic(designs))
 
     feasible = best["feasible"] > 0
-    weight_bytes = work.parameters * element_bytes(designs.get("weight_dtype", designs["dtype"]))
+    weight_bytes = all_weight_bytes(designs, work)
     return {
         **dict.fromkeys(METRICS, chips.new_full((1,), math.nan)),
         **{knob.name: designs[knob.name] for knob in workload.declared if knob.follows},

@@ -8,12 +8,14 @@ from archmodels.families.catalog import FAMILIES
 from archmodels.knobs import Knob
 from archmodels.presets import SYSTEM_KNOBS
 from archmodels.workloads.catalog import WORKLOADS
+from archmodels.workloads.graph import UNKNOWN_OPERATORS
 from archmodels.workloads.knobs import phase_knob
 
 KNOBS: dict[str, Knob] = {
     **{knob.name: knob for family in FAMILIES.values() for knob in family.knobs},
     **{knob.name: knob for knob in SYSTEM_KNOBS},
     **{knob.name: knob for workload in WORKLOADS.values() for knob in workload.declared},
+    UNKNOWN_OPERATORS.name: UNKNOWN_OPERATORS,
     "phase": phase_knob("serve", "prefill", "decode", "inference", "train"),  # each workload takes some of these
 }
 

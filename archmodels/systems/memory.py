@@ -91,12 +91,33 @@ def holdings(designs: Designs, work: Work, each: Activations, plan: Plan, *, by_
 
     fullest, at_an_end = stage_shares(work.layers, stages)
     all_layers = layered * dense_bytes + experts * expert_bytes + cache_bytes
-    held = largest(fullest * all_layers, at_an_end * all_layers + ends * dense_bytes) + tables * weight_bytes
+    end_bytes = ends * dense_bytes
+    if left := work.unquantized:
+        wider = _unquantized_extra_bytes(designs)
+        in_layers, in_ends = (layered * left.layers + experts * left.experts) * wider, ends * left.ends * wider
+        all_layers, end_bytes = all_layers + in_layers, end_bytes + in_ends
+    held = largest(fullest * all_layers, at_an_end * all_layers + end_bytes) + tables * weight_bytes
     dense = largest(fullest * layered, at_an_end * layered + ends)
     gathered = tables if work.shards_tables else work.table_parameters / shards / stages
     streamed = (dense + fullest * experts + tables - gathered).clamp(min=0)
     footprint = Footprint(streamed * weight_bytes, gathered * weight_bytes, live_bytes)
+    if left:
+        in_tables = gathered * left.tables * wider
+        in_weights = (largest(fullest * in_layers, at_an_end * in_layers + in_ends) - in_tables).clamp(min=0)
+        footprint = Footprint(streamed * weight_bytes + in_weights, gathered * weight_bytes + in_tables, live_bytes)
     return Holdings(held + live_bytes, dense, fullest * experts, footprint)
+
+
+def all_weight_bytes(designs: Designs, work: Work) -> Tensor:
+    """Of one copy of the model."""
+    each = element_bytes(designs.get("weight_dtype", designs["dtype"]))
+    if work.unquantized:
+        each = each + work.unquantized.whole * _unquantized_extra_bytes(designs)
+    return work.parameters * each
+
+
+def _unquantized_extra_bytes(designs: Designs) -> Tensor:
+    return (element_bytes(designs["dtype"]) - element_bytes(designs["weight_dtype"])).clamp(min=0)
 
 
 def _parameters(designs: Designs, work: Work, plan: Plan, by_heads: bool) -> tuple[Tensor, Tensor, Tensor, Tensor]:

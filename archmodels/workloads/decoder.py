@@ -12,7 +12,7 @@ from archmodels.tensors import Size, ceil_share, fixed_value
 from archmodels.workloads.blocks import Blocks, Step, Tokens, at_the_ends, repeated, separate
 from archmodels.workloads.knobs import BATCH, INPUT_TOKENS, OUTPUT_TOKENS, phase_knob
 from archmodels.workloads.language_models import LANGUAGE_MODELS
-from archmodels.workloads.layers import SOFTMAX, expected_distinct
+from archmodels.workloads.layers import SOFTMAX
 from archmodels.workloads.operators import Operator, Stage, Work, Workload
 from archmodels.workloads.transformer import Transformer
 
@@ -67,24 +67,24 @@ def _build(model: Transformer, designs: Designs) -> Work:
 
     prefill = Tokens(prompt, prompt, True, phase != "train", torch.minimum(prompt, window) if slides else None)
     # Attention is linear in the cache, so the mean step is the one at the mean length.
-    keys, window_keys = _mean_keys(prompt, steps, torch.inf), _mean_keys(prompt, steps, window) if slides else None
+    keys, window_keys = mean_keys(prompt, steps, torch.inf), mean_keys(prompt, steps, window) if slides else None
     decode = Tokens(torch.ones_like(designs["phase"]), keys, False, True, window_keys)
 
     found: list[Step] = []
     step_layers: Size = model.layers
     if phase != "decode":
-        found += _forward(model, designs, "train" if phase == "train" else "prefill", prefill)
+        found += forward(model, designs, "train" if phase == "train" else "prefill", prefill)
     if draft and phase == "serve":
-        found += repeated(_forward(draft, designs, "prefill", prefill, "draft."), 1.0, useful_share=0.0)
+        found += repeated(forward(draft, designs, "prefill", prefill, "draft."), 1.0, useful_share=0.0)
     if draft:
         guesses = designs["draft_tokens"]
         kept = _tokens_for_each_check(guesses, designs["acceptance"])
-        check = _forward(model, designs, "decode", decode._replace(queries=guesses + 1))
+        check = forward(model, designs, "decode", decode._replace(queries=guesses + 1))
         found += repeated(check, 1 / kept, useful_share=kept / (guesses + 1))
-        found += repeated(_forward(draft, designs, "decode", decode, "draft."), guesses / kept, useful_share=0.0)
+        found += repeated(forward(draft, designs, "decode", decode, "draft."), guesses / kept, useful_share=0.0)
         step_layers = (model.layers + guesses * draft.layers) / kept
     elif phase in ("serve", "decode"):
-        found += _forward(model, designs, "decode", decode)
+        found += forward(model, designs, "decode", decode)
 
     final, full_share = prompt + steps, model.full_layers / model.layers
     held_tokens = full_share * final + (1 - full_share) * torch.minimum(final, window)
@@ -93,7 +93,7 @@ def _build(model: Transformer, designs: Designs) -> Work:
         operators,
         parameters=model.parameters,
         active_parameters=model.active_parameters,
-        table_parameters=0 if model.tied else model.table_parameters,
+        table_parameters=0 if model.tied and model.outputs else model.table_parameters,
         layers=model.layers,
         kv_bytes_per_token=model.cached_elements * element_bytes(designs.get("kv_dtype", designs["dtype"])),
         cached_tokens=batch
@@ -107,6 +107,7 @@ def _build(model: Transformer, designs: Designs) -> Work:
         pass_tokens=prompt,
         step_layers=step_layers,
         draft_parameters=(draft.layer_parameters if draft.layers == 1 else draft.parameters) if draft else 0.0,
+        unquantized=model.unquantized_shares,
     )
 
 
@@ -122,7 +123,7 @@ def _tokens_for_each_check(guesses: Tensor, acceptance: Tensor) -> Tensor:
     return torch.where(acceptance < 1, (1 - acceptance ** (guesses + 1)) / (1 - acceptance), guesses + 1)
 
 
-def _mean_keys(prompt: Tensor, steps: Tensor, window: Size) -> Tensor:
+def mean_keys(prompt: Tensor, steps: Tensor, window: Size) -> Tensor:
     """Over the steps that see prompt + 1, prompt + 2 and so on, each at most a window."""
     steps = steps.clamp(min=1)
     growing = torch.minimum((window - prompt).clamp(min=0), steps)
@@ -130,15 +131,22 @@ def _mean_keys(prompt: Tensor, steps: Tensor, window: Size) -> Tensor:
     return torch.floor(seen / steps + 1e-9)
 
 
-def _forward(model: Transformer, designs: Designs, phase: str, tokens: Tokens, prefix: str = "") -> list[Step]:
+def forward(model: Transformer, designs: Designs, phase: str, tokens: Tokens, prefix: str = "") -> list[Step]:
     blocks = Blocks(model, designs, tokens, splits_sequence=phase == "train")
-    layers, rows, width = blocks.layers, blocks.rows, model.width
-    # A prefill needs only each sequence's last logits.
-    scored, words = blocks.batch if phase == "prefill" else rows, ceil_share(model.vocabulary, blocks.shards)
-    ends = [blocks.norm("final_norm", scored), Operator("logits", layers.linear(scored, width, words))]
-    if phase == "train":
-        ends.append(Operator("loss", layers.vector(SOFTMAX, scored, words)))
-    embed = Operator("embed", layers.embedding(rows, expected_distinct(rows, model.vocabulary), rows, width))
+    rows, width, words = blocks.rows, model.width, ceil_share(model.outputs, blocks.shards)
+    scored = blocks.batch if phase == "prefill" else rows  # a prefill needs only each sequence's last logits
+    first = [blocks.embed(rows, model.vocabulary), *[blocks.norm("embed_norm", rows)] * (model.end_norms > 1)]
+    last = [blocks.norm("final_norm", scored)] * (model.end_norms > 0)
+    if model.word_dim:
+        first.append(Operator("project_in", blocks.linear("embed", rows, model.word_dim, width)))
+        last.append(Operator("project_out", blocks.linear("embed", scored, width, model.word_dim)))
+    if model.outputs:
+        last.append(Operator("logits", blocks.linear("logits", scored, model.word_width, words)))
+    if model.outputs and phase == "train":
+        last.append(Operator("loss", blocks.layers.vector(SOFTMAX, scored, words)))
+    return in_phase([*at_the_ends(*first), *blocks.all_layers(), *at_the_ends(*last)], phase, prefix)
+
+
+def in_phase(steps: list[Step], phase: str, prefix: str = "") -> list[Step]:
     stage: Stage = "decode" if phase == "decode" else "pass"
-    steps = [*at_the_ends(embed), *blocks.all_layers(), *at_the_ends(*ends)]
     return [step._replace(name=f"{phase}.{prefix}{step.name}", stage=stage) for step in steps]

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from archmodels.knobs import Value
-from archmodels.workloads.transformer import Experts, Latent, Transformer
+from archmodels.workloads.transformer import LAYER_BIASES, Experts, Latent, Transformer
 
 
 class LanguageModel(NamedTuple):
@@ -20,7 +20,7 @@ def _llama(layers: int, width: int, kv_heads: int, feed_forward: int, vocabulary
 
 def _gpt(layers: int, width: int, heads: int, vocabulary: int = 51_200) -> Transformer:
     shape = Transformer(layers, width, heads, heads, width // heads, 4 * width, vocabulary)
-    return replace(shape, gated=False, layer_norm=True, biases=True, tied=True, positions=2048)
+    return replace(shape, gated=False, layer_norm=True, biases=LAYER_BIASES, tied=True, positions=2048)
 
 
 _MISTRAL = _llama(32, 4096, 8, 14336, 32_000)

@@ -120,6 +120,16 @@ class Transfer(NamedTuple):
     in_layers: bool = True
 
 
+class Unquantized(NamedTuple):
+    """The shares of a model's parameters that stay in `dtype` when `weight_dtype` is narrower."""
+
+    layers: float = 0.0  # but for their routed experts
+    experts: float = 0.0
+    ends: float = 0.0
+    tables: float = 0.0  # which are among the ends
+    whole: float = 0.0
+
+
 class Sharding(NamedTuple):
     """How a transformer divides among chips. Parameters that are not named here divide evenly with the heads."""
 
@@ -156,6 +166,7 @@ class Work(NamedTuple):
     draft_parameters: Size = 0.0
     weights_follow_batch: bool = False  # each sample brings its own
     is_collective: bool = False
+    unquantized: Unquantized | None = None
     stages: tuple[Stage, ...] = ()  # `training.build` fills in these three
     trains: bool = False
     forward: tuple[Operator, ...] = ()  # when it trains
@@ -178,6 +189,8 @@ class Workload:
     defaults: Mapping[str, Value]
     build: Callable[[Designs], Work]  # for designs that share one graph
     is_language_model: bool = False
+    graph_knobs: tuple[str, ...] = ()  # its own knobs that change the graph: `build` sees one value of each
+    most_operators: int = 0  # where it has those, and so cannot be built from its defaults alone
 
     @cached_property
     def knobs(self) -> dict[str, Knob]:

@@ -1,0 +1,160 @@
+"""A network given as a list of operators with fixed sizes. `batch` copies of its input meet the same weights."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
+
+from torch import Tensor
+
+from archmodels.knobs import Designs, Knob, Value
+from archmodels.workloads.layers import Layers, VectorRecipe, expected_distinct
+from archmodels.workloads.operators import Operator, Shape, Work
+
+UNKNOWN_OPERATORS = Knob(
+    "unknown_operators",
+    "",
+    "What becomes of an imported graph that holds operators with no cost model: it is refused, or they cost nothing.",
+    words=("refuse", "skip"),
+    default="refuse",
+)
+# A graph does not say where its layers end. Pipelines cut it as if a transformer's four matrices made one.
+MATRICES_PER_LAYER = 4
+MOST_LAYERS = 128
+
+
+@dataclass(frozen=True)
+class Product:
+    """`groups` of C[m,n] = A[m,k] W[k,n]. Where W is not `weights`, each sample brings its own."""
+
+    m: int
+    n: int
+    k: int
+    groups: int = 1
+    weights: bool = True
+
+
+@dataclass(frozen=True)
+class Convolution:
+    """Sizes have one entry for each spatial axis. `channels` and `filters` are of all groups."""
+
+    channels: int
+    filters: int
+    input: tuple[int, ...]
+    output: tuple[int, ...]
+    kernel: tuple[int, ...]
+    stride: tuple[int, ...]
+    groups: int = 1
+    images: int = 1
+    transposed: bool = False
+
+
+@dataclass(frozen=True)
+class Attend:
+    heads: int
+    kv_heads: int
+    queries: int
+    keys: int
+    head_dim: int
+    value_dim: int
+    sequences: int = 1
+    causal: bool = False
+
+
+@dataclass(frozen=True)
+class Pointwise:
+    """Of its input's elements; a recipe with several passes reduces along each row."""
+
+    rows: int
+    columns: int
+    recipe: VectorRecipe
+
+
+@dataclass(frozen=True)
+class Lookup:
+    lookups: int
+    table_rows: int
+    width: int
+    bags: int
+
+
+Computation: TypeAlias = Product | Convolution | Attend | Pointwise | Lookup
+
+
+class Node(NamedTuple):
+    name: str
+    computation: Computation
+    repeats: int = 1
+    fused: bool = False  # it alone reads the node before it
+
+
+@dataclass(frozen=True)
+class Graph:
+    nodes: tuple[Node, ...]
+    parameters: int
+    table_parameters: int = 0  # of those, in tables that are only looked up
+    defaults: Mapping[str, Value] = field(default_factory=dict)  # the types that it is quantized to
+    unknown: Mapping[str, int] = field(default_factory=dict)  # operators with no cost model, and how many of each
+    notes: tuple[str, ...] = ()  # what its user should know of how it was read
+
+
+def weight_count(computation: Computation) -> int:
+    match computation:
+        case Product(weights=True):
+            return computation.groups * computation.k * computation.n
+        case Convolution():
+            return math.prod(computation.kernel) * computation.channels * computation.filters // computation.groups
+        case Lookup():
+            return computation.table_rows * computation.width
+    return 0
+
+
+def graph_work(graph: Graph, designs: Designs) -> Work:
+    layers, batch = Layers(designs), designs["batch"]
+    operators = [
+        Operator(node.name, _shape(node.computation, layers, batch), node.repeats, follows_producer=node.fused)
+        for node in graph.nodes
+    ]
+    lookups = [(node.repeats, node.computation) for node in graph.nodes if isinstance(node.computation, Lookup)]
+    touched = sum(repeats * min(each.lookups, each.table_rows) * each.width for repeats, each in lookups)
+    matrices = sum(node.repeats for node in graph.nodes if isinstance(node.computation, Product | Convolution))
+    return Work(
+        operators,
+        parameters=graph.parameters,
+        active_parameters=graph.parameters - max(graph.table_parameters - touched, 0),
+        table_parameters=graph.table_parameters,
+        layers=min(max(matrices // MATRICES_PER_LAYER, 1), MOST_LAYERS),
+    )
+
+
+def _shape(computation: Computation, layers: Layers, batch: Tensor) -> Shape:
+    match computation:
+        case Product(m, n, k, groups, weights):
+            return layers.linear(batch * m, k, n, groups) if weights else layers.product(batch * groups, m, n, k)
+        case Convolution():
+            return _convolution(computation, layers, batch)
+        case Attend(heads, kv_heads, queries, keys, head_dim, value_dim, sequences, causal):
+            sizes = (batch * sequences, heads, kv_heads, head_dim, queries, keys)
+            return layers.attention(*sizes, causal=causal, cached=False)._replace(value_dim=value_dim)
+        case Pointwise(rows, columns, recipe):
+            return layers.vector(recipe, batch * rows, columns)
+        case Lookup(lookups, table_rows, width, bags):
+            distinct = expected_distinct(batch * lookups, table_rows)
+            return layers.embedding(batch * lookups, distinct, batch * bags, width)
+
+
+def _convolution(conv: Convolution, layers: Layers, batch: Tensor) -> Shape:
+    images, window = batch * conv.images, math.prod(conv.kernel)
+    channels, filters = conv.channels // conv.groups, conv.filters // conv.groups
+    inputs, outputs = math.prod(conv.input), math.prod(conv.output)
+    if conv.transposed:
+        # Each input pixel gives a whole window of outputs, and overlapping windows are added as they are written.
+        shape = layers.linear(images * inputs, channels, window * filters, conv.groups)
+        written = min(outputs / (inputs * window), 1.0)
+        return shape._replace(output_bytes=shape.output_bytes * written, epilogue_ops=1 - written)
+    # A filter as long as an axis takes one step along it, and shares none of that axis's pixels.
+    steps = (
+        min(kernel, size) if outputs == 1 else min(stride, kernel)
+        for size, outputs, kernel, stride in zip(conv.input, conv.output, conv.kernel, conv.stride, strict=True)
+    )
+    return layers.convolution(images, inputs, outputs, window, channels, filters, conv.groups, math.prod(steps) ** 0.5)
