@@ -2,7 +2,6 @@
 
 import math
 import os
-import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -13,7 +12,7 @@ from archmodels.physical.technology import Technology
 from archmodels.presets import PRESETS
 from archmodels.presets.calibration import Calibration, coefficients_of
 from explorer.errors import advice, refusal
-from explorer.inputs.delimited import read_bytes
+from explorer.inputs.toml import read_toml
 from explorer.store import replacing
 from explorer.values import parse_value
 
@@ -27,13 +26,7 @@ def read_calibration(file: str | os.PathLike[str] | None) -> Calibration:
     if file is None:
         return Calibration()
     path = Path(file).expanduser()
-    try:
-        document = tomllib.loads(read_bytes(path, MOST_BYTES).decode("utf-8-sig"))
-    except UnicodeDecodeError:
-        raise refusal(str(path), "is not UTF-8 text. Save it with the UTF-8 encoding.") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise refusal(str(path), f"is not valid TOML: {error}.") from None
-    calibration = Calibration(**_checked(document, _legal(), path, ()))
+    calibration = Calibration(**_checked(read_toml(path, MOST_BYTES), _legal(), path, ()))
     _check_technology(calibration.over(Technology()), path)
     return calibration
 

@@ -89,7 +89,7 @@ def _evaluate(subject: Subject, knobs: Mapping[str, object], device: str, compil
             for name, codes in given.items()
         }
         size = min(chunk, count - start)
-        tables.append(to_arrow(engine.evaluate(subject, designs, start, size), size, DECLARED, subject.files))
+        tables.append(to_arrow(engine.evaluate(subject, designs, start, size), size, DECLARED, subject.texts))
     return pa.concat_tables(tables)
 
 

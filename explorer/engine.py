@@ -77,5 +77,6 @@ class Engine:
         return evaluation.evaluate(subject.preset, subject.workload, designs, compiled=False)
 
     def _codes(self, column: str, *words: str) -> Tensor:
-        codes = [DECLARED[column].words.index(word) for word in words]
+        known = DECLARED[column].words  # a preset file's name is none of them
+        codes = [known.index(word) if word in known else len(known) for word in words]
         return torch.tensor(codes, dtype=torch.float64, device=self.device)

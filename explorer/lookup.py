@@ -10,16 +10,13 @@ import torch
 
 from archmodels import evaluation
 from archmodels.knobs import Knob, Value
-from archmodels.presets import PRESETS, Preset
+from archmodels.presets import Preset
 from archmodels.workloads.catalog import WORKLOADS
 from archmodels.workloads.operators import Workload
 from explorer.errors import InputError, advice, one_of, refusal
 from explorer.inputs.files import bind_files, find_files, path_knobs
+from explorer.preset_file import find_preset as find_preset
 from explorer.values import encode_fixed, parse_value
-
-
-def find_preset(name: str, place: str = "") -> Preset:
-    return PRESETS[one_of(name, PRESETS, what="preset", place=place)]
 
 
 def find_workload(name: str, place: str = "", folder: Path = Path()) -> Workload:
@@ -58,6 +55,11 @@ class Subject:
     @property
     def values(self) -> dict[str, Value]:
         return {**self.preset.values, **self.workload.values}
+
+    @property
+    def texts(self) -> dict[str, str]:
+        """Its columns that hold a user's own words, which have no code."""
+        return {"preset": self.preset.name, **self.files}
 
     def knob(self, name: str, place: str = "") -> Knob:
         return find_knob(name, self.preset, self.workload, place=place)

@@ -28,7 +28,7 @@ def real_chip_rows(sweep: Sweep) -> list[dict[str, Any]]:
         else:  # from every axis's first value to every axis's last
             positions = torch.outer(torch.tensor(settings.counts) - 1, torch.arange(count)) // (count - 1)
         columns = sweep.goals.judge(engine.evaluate(subject, settings.designs(positions), 0, count))
-        for row in to_arrow(columns, count, sweep.goals.layout, subject.files).to_pylist():
+        for row in to_arrow(columns, count, sweep.goals.layout, subject.texts).to_pylist():
             filled = {name: value for name, value in row.items() if value is not None and name != "design_id"}
             distinct[json.dumps([row["preset"], *(row[name] for name in of_workload)])] = filled
     return list(distinct.values())

@@ -95,6 +95,7 @@ def _new_manifest(sweep: Sweep, engine: Engine) -> dict[str, Any]:
         "device": engine.device.type,
         "models_hash": models_hash(),
         "sweep": sweep.to_json(),
+        "source": sweep.source,
         "workload_knobs": list(sweep.spaces[0].subject.workload.knobs),
         "real_chips": real_chip_rows(sweep),
     }
@@ -113,7 +114,7 @@ class _Producer:
 
         def evaluated(space: Space, designs: Designs, first_id: int, count: int) -> pa.Table:
             columns = goals.judge(self._engine.evaluate(space.subject, designs, first_id, count))
-            return to_arrow(columns, count, goals.layout, space.subject.files)
+            return to_arrow(columns, count, goals.layout, space.subject.texts)
 
         return self._chunks(ids, evaluated)
 

@@ -4,7 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,9 @@ class Sweep:
     cautions: tuple[str, ...]  # legal, but probably not what was meant
     file_hashes: Mapping[str, str]  # SHA-256 by path, of the files that knobs name
     calibration: Calibration  # already in the spaces' presets
+    source: Mapping[str, Any] = field(
+        compare=False
+    )  # the file and its tables, from which `revisit` reads the spaces again
 
     @property
     def size(self) -> int:
@@ -101,10 +104,13 @@ def read_sweep(name_or_path: str | os.PathLike[str], calibration_file: str | os.
     cautions = review(goals, spaces, str(path))
     if method == "grid" and search.budget is not None and search.budget < sum(shares):
         cautions.append(f"{search_place}: a grid ignores budget, and evaluates all {sum(shares):,} designs.")
-    paths = sorted({named for space in spaces for named in space.subject.files.values()})
+    paths = sorted(
+        {named for space in spaces for named in (*space.subject.files.values(), *space.subject.preset.files)}
+    )
     hashes = {named: file_hash(named) for named in paths}
     name = file.name or path.stem
-    return Sweep(name, goals, method, search.seed, tuple(spaces), shares, tuple(cautions), hashes, calibration)
+    source = {"path": str(path.parent.resolve() / path.name), "workload": file.workload, "space": file.space}
+    return Sweep(name, goals, method, search.seed, tuple(spaces), shares, tuple(cautions), hashes, calibration, source)
 
 
 def _check_has_steps(space: Space, place: str) -> None:

@@ -80,7 +80,7 @@ class SpaceReader:
     def read(self, table: Mapping[str, Any], place: str) -> Iterator[Space]:
         """One space for each combination of the files that the table's knobs list."""
         preset_name, own = _take("preset", table, place)
-        preset = self.calibration.apply(find_preset(preset_name, place))
+        preset = self.calibration.apply(find_preset(preset_name, place, self.folder))
         names = [names_in_mix(entry.label, entry.workload, own) for entry in self.entries]
         settings, paths = [], set()
         for entry, renamed in zip(self.entries, names, strict=True):

@@ -66,15 +66,15 @@ def added_columns(workload: Workload, label: str = "") -> dict[str, str]:
 
 
 def to_arrow(
-    columns: Columns, count: int, layout: Mapping[str, Column], files: Mapping[str, str] | None = None
+    columns: Columns, count: int, layout: Mapping[str, Column], texts: Mapping[str, str] | None = None
 ) -> pa.Table:
-    """`count` rows with every column of the layout; those that `columns` and the paths in `files` lack are null."""
+    """`count` rows with every column of the layout; those that `texts` and `columns` lack are null."""
     nulls = {kind: pa.nulls(count, arrow_type) for kind, arrow_type in ARROW_TYPES.items()}
-    paths = {name: pa.repeat(path, count) for name, path in (files or {}).items()}
-    arrays = [
-        _to_array(columns[name], count, column) if name in columns else paths.get(name, nulls[column.kind])
-        for name, column in layout.items()
-    ]
+    filled = {name: pa.repeat(text, count) for name, text in (texts or {}).items()}
+    filled |= {
+        name: _to_array(columns[name], count, layout[name]) for name in layout.keys() & columns.keys() - filled.keys()
+    }
+    arrays = [filled.get(name, nulls[column.kind]) for name, column in layout.items()]
     return pa.Table.from_arrays(arrays, names=list(layout))
 
 

@@ -32,6 +32,7 @@ class Preset:
     values: dict[str, Value]  # of every knob
     coefficients: dict[str, float]  # of the chip and of the network
     technology: Technology = field(default_factory=Technology)
+    files: tuple[str, ...] = ()  # a user's own, that it was read from
 
     @cached_property
     def knobs(self) -> dict[str, Knob]:
@@ -43,18 +44,18 @@ def _documents(folder: Traversable) -> dict[str, dict[str, Any]]:
     return {name: tomllib.loads(found[name].read_text(encoding="utf-8")) for name in sorted(found)}
 
 
-_DOCUMENTS, _NETWORKS = _documents(files(__name__)), _documents(files(__name__) / "networks")
+_DOCUMENTS, NETWORKS = _documents(files(__name__)), _documents(files(__name__) / "networks")
 
 
-def _preset(name: str) -> Preset:
+def build_preset(name: str, documents: dict[str, dict[str, Any]]) -> Preset:
     lineage = [name]
-    while parent := _DOCUMENTS[lineage[0]].get("inherits"):
+    while parent := documents[lineage[0]].get("inherits"):
         lineage.insert(0, parent)
-    chip = _DOCUMENTS[lineage[0]]
+    chip = documents[lineage[0]]
     family = FAMILIES[chip["family"]]
     figures: dict[str, Any] = {}
-    for document in (_NETWORKS[chip["network"]], *(_DOCUMENTS[each] for each in lineage)):
-        for table in (document.get("estimated", {}), *document["published"].values()):
+    for document in (NETWORKS[chip["network"]], *(documents[each] for each in lineage)):
+        for table in (document.get("estimated", {}), *document.get("published", {}).values()):
             figures |= table
     values, coefficients = (
         {knob.name: knob.parse(figures.pop(knob.name, knob.default)) for knob in declared}
@@ -63,8 +64,8 @@ def _preset(name: str) -> Preset:
     if figures:
         raise ValueError(f"preset {name}: {family.name} has no {', '.join(figures)}")
     numbers = {key: float(value) for key, value in coefficients.items()}
-    preset = Preset(name, _DOCUMENTS[name]["summary"], family, lineage[0], chip["network"], values, numbers)
+    preset = Preset(name, documents[name]["summary"], family, lineage[0], chip["network"], values, numbers)
     return SHIPPED.apply(preset)
 
 
-PRESETS = {name: _preset(name) for name in _DOCUMENTS}
+PRESETS = {name: build_preset(name, _DOCUMENTS) for name in _DOCUMENTS}

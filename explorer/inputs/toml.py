@@ -1,0 +1,17 @@
+"""The one reader of users' TOML files."""
+
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from explorer.errors import refusal
+from explorer.inputs.delimited import read_bytes
+
+
+def read_toml(path: Path, most_bytes: int) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_bytes(path, most_bytes).decode("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise refusal(str(path), "is not UTF-8 text. Save it with the UTF-8 encoding.") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise refusal(str(path), f"is not valid TOML: {error}.") from None
