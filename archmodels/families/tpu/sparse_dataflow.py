@@ -85,7 +85,8 @@ def on_sparse_cores(chip: Tpu, op: Embedding[Tensor]) -> tuple[Tensor, Usage]:
     # A tile's rows are striped over the whole channels that it owns. Ids and bags are striped over all channels.
     row_transfer = row_bytes * chip.hbm_channels / (floor_div(chip.hbm_channels, tiles).clamp(min=1) * hbm_rate)
     channel_rows = busiest.channel_rows * row_transfer
-    fetch = _fetch_cycles(chip, busiest.tile_rows, row_bytes, row_transfer, channel_rows / busiest.tile_rows)
+    in_turn = channel_rows / busiest.tile_rows
+    fetch = _fetch_cycles(chip, busiest.tile_rows, row_bytes, row_transfer, in_turn)
     one_bag = bag_bytes / torch.minimum(hbm_rate, unit_bytes_per_cycle)
     all_bags = torch.maximum(all_bag_bytes / hbm_rate, ceil_div(op.bags, cores) * bag_bytes / unit_bytes_per_cycle)
     row_add = ceil_div(op.width, chip.sparse_simd_width)
@@ -94,7 +95,12 @@ def on_sparse_cores(chip: Tpu, op: Embedding[Tensor]) -> tuple[Tensor, Usage]:
     row_fork = row_bytes / unit_bytes_per_cycle
     fork, add = busiest.core_sums * row_fork, busiest.tile_sums * row_add
     first_bag = latency + row_transfer + row_fork + row_add + one_bag
-    behind = largest(fetch - latency - row_transfer, fork - row_fork, add - row_add, all_bags - one_bag)
+    # Rows come in the order of their bags, so the last of the busiest scVPUs starts late, unless its rows are repeats.
+    mean_before = op.distinct / tiles * ((op.bags - 1) % tiles) / op.bags
+    rows_before = (mean_before - mean_before.sqrt()).round().clamp(min=1)  # on a tile that is a deviation ahead
+    late = _fetch_cycles(chip, rows_before, row_bytes, row_transfer, in_turn) - latency - row_transfer
+    late = late * (op.distinct / sums).clamp(max=1)
+    behind = largest(fetch - latency - row_transfer, fork - row_fork, late + add - row_add, all_bags - one_bag)
     forward = torch.maximum(first_bag + behind, latency + channel_rows + all_bag_bytes / hbm_rate)
 
     # Sparse reduce adds in 32 bits, so fork, which moves gradients as they are, never holds it up.
