@@ -33,7 +33,7 @@ from archmodels.workloads.training import build
 Columns = dict[str, Tensor]
 
 CHUNK_PAIRS = {"cpu": 1 << 19, "cuda": 1 << 23}  # of operator and design
-GRAPH_KNOBS = ("phase", "topology", "draft")  # designs that differ in these are evaluated apart
+GRAPH_KNOBS = ("phase", "topology", "draft", "attention_scores")  # designs that differ in these are evaluated apart
 KNOWN_WHEN_INFEASIBLE = {"feasible", "reason", "needed", "available", "memory_bytes_per_chip", *Plan._fields}
 
 
@@ -78,7 +78,7 @@ def plan_designs(preset: Preset, workload: Workload, designs: Designs) -> Planne
     work = build(workload, designs)
     usable_bytes = family.capacity_bytes(designs) * (1 - family.code_share)
     by_heads = work.sharding is not None and not family.splits_anywhere
-    problem = Problem(designs, work.outline(), activations_of(designs, work), usable_bytes, by_heads)
+    problem = Problem(designs, work.outline(), activations_of(designs, work), usable_bytes, by_heads, family.unfused)
     plans = candidates(problem)
     return Planned(work, problem, plans, *_hardware(preset, designs, plans.chips))
 

@@ -45,6 +45,7 @@ class Family:
     kernels: Mapping[type, Kernel]
     links_knob: str  # counts a chip's ports
     splits_anywhere: bool = False  # its compiler cuts matrices among any number of chips, not by attention heads
+    unfused: frozenset[str] = frozenset()  # vector functions that its matrix kernels cannot take as an epilogue
     code_share: float = 0.0  # of `capacity_bytes`, which the program takes
     schedule: Callable[[Any, list[Timed], bool], list[Tensor]] = (
         one_after_another  # what each adds to the critical path

@@ -14,8 +14,9 @@ from archmodels.networks.cluster import Network
 from archmodels.networks.network import Stage
 from archmodels.tensors import largest, total
 
-EAGER_RATE_SHARE = 0.4  # a protocol that needs no handshake sends a flag with every word, in small pieces
-SWITCH_REDUCE_RATE_SHARE = 0.82
+# The protocols that need no handshake send a flag with every word, or with every cache line.
+WORD_FLAG_RATE_SHARE, LINE_FLAG_RATE_SHARE = 1 / 3, 0.7
+SWITCH_REDUCE_RATE_SHARE = 0.9
 
 Algorithm = Callable[[list[Stage], Tensor, Tensor], Tensor]  # (stages, size, members) -> seconds
 
@@ -26,7 +27,7 @@ def collective_s(network: Network, name: str, size: Tensor, members: Tensor, str
     # A protocol trades latency for rate. Scaling its latency is the same as scaling the size the other way.
     protocols = [(bulk, 1.0)]
     if bulk.numel() > 1 or bulk.item() > 1:
-        protocols += [(bulk.sqrt(), EAGER_RATE_SHARE**0.5), (torch.ones_like(bulk), EAGER_RATE_SHARE)]
+        protocols += [(bulk.sqrt(), LINE_FLAG_RATE_SHARE), (torch.ones_like(bulk), WORD_FLAG_RATE_SHARE)]
     times = (
         factor * (network.launch_s + algorithm(stages, size / (network.efficiency * share * factor), members))
         for factor, share in protocols

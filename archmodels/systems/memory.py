@@ -38,17 +38,19 @@ def activations_of(designs: Designs, work: Work) -> Activations:
             )
     if work.is_collective:
         return Activations(nothing + 2 * work.transfers[0].size_bytes, nothing, nothing, nothing)
-    saved = _summed_inputs(list(work.forward), nothing) if work.trains else nothing
+    saved = nothing
+    if work.trains:
+        scores = _summed_inputs([operator for operator in work.forward if operator.holds_scores], nothing)
+        saved = _summed_inputs(list(work.forward), nothing) - scores * (designs["recompute"] > 0)
     between = peaks["pass"] / 2
     if work.sharding and work.pass_tokens is not None:
         between = designs["batch"] * work.pass_tokens * work.sharding.width * element_bytes(designs["dtype"])
     return Activations(*(size / designs["batch"] for size in (peaks["pass"], peaks["decode"], saved, between)))
 
 
-def _summed_inputs(operators: list[Operator], like: Tensor) -> Tensor:
-    return total(
-        [(operands(table.shape).input_bytes * table.repeats).sum(0) for table in tabulate(fuse(operators), like)]
-    )
+def _summed_inputs(operators: list[Operator], nothing: Tensor) -> Tensor:
+    tables = tabulate(fuse(operators), nothing)
+    return total([nothing, *((operands(table.shape).input_bytes * table.repeats).sum(0) for table in tables)])
 
 
 class Holdings(NamedTuple):

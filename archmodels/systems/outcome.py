@@ -13,12 +13,13 @@ from archmodels.networks.cluster import Network
 from archmodels.systems.ledger import bottleneck
 from archmodels.systems.memory import Holdings, holdings
 from archmodels.systems.pipeline import Run, run_pipeline
-from archmodels.systems.plan import Batching, Plan, batching
+from archmodels.systems.plan import Batching, Plan, batching, without_idle_replicas
 from archmodels.systems.planner import Problem, plan_limits
 from archmodels.systems.shard import chip_work, with_handoffs, with_update
 from archmodels.systems.timeline import Costed, System, Trip, cost_trip
 from archmodels.tensors import Size, total
 from archmodels.workloads.operators import Work, Workload
+from archmodels.workloads.tables import kept_apart
 
 
 class Machine(NamedTuple):
@@ -43,6 +44,7 @@ def planned_work(workload: Workload, problem: Problem, plan: Plan) -> tuple[Work
         holdings(designs, whole, problem.activations, plan, by_heads=by_heads),
     )
     work = chip_work(workload, designs, whole, plan, batches, by_heads=by_heads)
+    work = work._replace(operators=kept_apart(work.operators, problem.unfused))
     work = with_handoffs(designs, work, problem.activations, plan, batches)
     return with_update(designs, work, held, plan, by_heads=by_heads), batches, held
 
@@ -50,11 +52,11 @@ def planned_work(workload: Workload, problem: Problem, plan: Plan) -> tuple[Work
 def cost_plan(
     family: Family, workload: Workload, problem: Problem, machine: Machine, plan: Plan, compiled: bool
 ) -> Outcome:
-    designs = problem.designs
-    work, batches, held = planned_work(workload, problem, plan)
-    system = System(family, designs, plan, problem.by_heads, machine.network, machine.joules, held.footprint)
+    designs, working = problem.designs, without_idle_replicas(problem.designs, problem.work, plan)
+    work, batches, held = planned_work(workload, problem, working)
+    system = System(family, designs, working, problem.by_heads, machine.network, machine.joules, held.footprint)
     trip = cost_trip(system, work, compiled=compiled)
-    run = run_pipeline(designs, work, plan, batches, trip.ledger)
+    run = run_pipeline(designs, work, working, batches, trip.ledger)
 
     limits = [
         *plan_limits(problem, plan, machine.chips),

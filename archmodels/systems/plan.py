@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from archmodels.knobs import Designs
-from archmodels.tensors import ceil_div, floor_div
+from archmodels.tensors import ceil_div, fixed_value, floor_div
 from archmodels.workloads.operators import Work
 
 # A pass is cut into microbatches of at most this many tokens: few, where small ones keep a pipeline full or let a new
@@ -16,7 +16,7 @@ LARGE_MICROBATCH_TOKENS = 8192.0
 
 
 class Plan(NamedTuple):
-    """It uses the product of its degrees. Tensor groups are neighbours; then come experts, replicas and stages."""
+    """It uses the product of its degrees. Tensor groups are neighbours, and then expert groups."""
 
     tensor_parallel: Tensor
     pipeline_parallel: Tensor
@@ -27,7 +27,7 @@ class Plan(NamedTuple):
     def chips(self) -> Tensor:
         return self.tensor_parallel * self.pipeline_parallel * self.expert_parallel * self.data_parallel
 
-    def group(self, name: str) -> tuple[Tensor, Tensor]:
+    def group(self, name: str, *, trains: bool) -> tuple[Tensor, Tensor]:
         """The members of such a group, and the distance in chips from one to the next."""
         tensor, pipeline, expert, data = self
         return {
@@ -35,7 +35,8 @@ class Plan(NamedTuple):
             "expert": (expert, tensor),
             "data": (data, tensor * expert),
             "replicas": (expert * data, tensor),
-            "pipeline": (pipeline, tensor * expert * data),
+            # Replicas that add up gradients lie closer together than stages; others have nothing to say to each other.
+            "pipeline": (pipeline, tensor * expert * data if trains else tensor * expert),
             "stage": (tensor * expert * data, torch.ones_like(tensor)),
         }[name]
 
@@ -61,6 +62,18 @@ def batching(designs: Designs, work: Work, plan: Plan) -> Batching:
         most = floor_div(budget, work.pass_tokens).clamp(min=1)
     size = torch.minimum(one_a_stage.samples, torch.where(designs["microbatch"] > 0, designs["microbatch"], most))
     return Batching(Microbatches(size, torch.maximum(one_a_stage.number, samples / size)), one_a_stage)
+
+
+def without_idle_replicas(designs: Designs, work: Work, plan: Plan) -> Plan:
+    """Replicas that the batch does not reach take no part, unless they hold tables."""
+    if work.shards_tables or work.is_collective:
+        return plan
+    batch = designs["batch"]
+    return (
+        plan
+        if fixed_value(plan.data_parallel) == 1
+        else plan._replace(data_parallel=ceil_div(batch, ceil_div(batch, plan.data_parallel)))
+    )
 
 
 def batch_of(designs: Designs) -> Tensor:

@@ -31,6 +31,7 @@ class Problem(NamedTuple):
     activations: Activations
     usable_bytes: Tensor  # of one chip
     by_heads: bool  # whether a tensor split goes by attention heads, or cuts matrices anywhere
+    unfused: frozenset[str]  # vector functions that this chip runs as kernels of their own
 
     def needed_bytes(self, plan: Plan) -> Tensor:
         return holdings(self.designs, self.work, self.activations, plan, by_heads=self.by_heads).total_bytes

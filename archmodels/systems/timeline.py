@@ -118,7 +118,7 @@ def _transfers(system: System, work: Work, costed: list[Costed], exposed: list[T
         exchanges = row.share.exchanges
         if row.timed.kind is Embedding and (work.shards_tables or not system.by_heads):
             # A row is summed where it lives, and its bag sent to the chip that has the sample.
-            group = plan.group("stage" if work.shards_tables else "tensor")
+            group = plan.group("stage" if work.shards_tables else "tensor", trains=work.trains)
             exchanges = (Exchange("all-to-all", torch.as_tensor(operands(row.share.shape).output_bytes), *group),)
         if exchanges:
             times, energies = zip(
@@ -133,7 +133,7 @@ def _transfers(system: System, work: Work, costed: list[Costed], exposed: list[T
             )
 
     for sent in work.transfers:
-        members, stride = plan.group(sent.group)
+        members, stride = plan.group(sent.group, trains=work.trains)
         if fixed_value(members) == 1 or (sent.group == "tensor" and work.sharding and not system.by_heads):
             continue
         # Under a split by heads, every chip of a tensor group has the same tokens to send; otherwise each has a slice.

@@ -6,14 +6,14 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from archmodels.dtypes import DTYPE, KV_DTYPE, WEIGHT_DTYPE, element_bytes
+from archmodels.dtypes import ACCUMULATOR_BYTES, DTYPE, KV_DTYPE, WEIGHT_DTYPE, element_bytes
 from archmodels.knobs import Designs, Knob, Value
 from archmodels.tensors import Size, ceil_share, fixed_value
 from archmodels.workloads.blocks import Blocks, Step, Tokens, at_the_ends, repeated, separate
 from archmodels.workloads.knobs import BATCH, INPUT_TOKENS, OUTPUT_TOKENS, phase_knob
 from archmodels.workloads.language_models import LANGUAGE_MODELS
 from archmodels.workloads.layers import SOFTMAX
-from archmodels.workloads.operators import Operator, Stage, Work, Workload
+from archmodels.workloads.operators import Operator, Stage, Transfer, Work, Workload
 from archmodels.workloads.transformer import Transformer
 
 PHASE = phase_knob("serve", "prefill", "decode", "train")
@@ -136,7 +136,7 @@ def forward(model: Transformer, designs: Designs, phase: str, tokens: Tokens, pr
     rows, width, words = blocks.rows, model.width, ceil_share(model.outputs, blocks.shards)
     scored = blocks.batch if phase == "prefill" else rows  # a prefill needs only each sequence's last logits
     first = [blocks.embed(rows, model.vocabulary), *[blocks.norm("embed_norm", rows)] * (model.end_norms > 1)]
-    last = [blocks.norm("final_norm", scored)] * (model.end_norms > 0)
+    last: list[Step] = [blocks.norm("final_norm", scored)] * (model.end_norms > 0)
     if model.word_dim:
         first.append(Operator("project_in", blocks.linear("embed", rows, model.word_dim, width)))
         last.append(Operator("project_out", blocks.linear("embed", scored, width, model.word_dim)))
@@ -144,6 +144,10 @@ def forward(model: Transformer, designs: Designs, phase: str, tokens: Tokens, pr
         last.append(Operator("logits", blocks.linear("logits", scored, model.word_width, words)))
     if model.outputs and phase == "train":
         last.append(Operator("loss", blocks.layers.vector(SOFTMAX, scored, words)))
+    elif model.outputs == model.vocabulary:
+        sample = blocks.layers.vector(SOFTMAX, scored, model.outputs)
+        last.append(Transfer("gather_logits", "all-gather", "tensor", scored * model.outputs * ACCUMULATOR_BYTES))
+        last.append(Operator("sample", sample._replace(input_bytes=ACCUMULATOR_BYTES, output_bytes=ACCUMULATOR_BYTES)))
     return in_phase([*at_the_ends(*first), *blocks.all_layers(), *at_the_ends(*last)], phase, prefix)
 
 

@@ -24,7 +24,9 @@ def _gpt(layers: int, width: int, heads: int, vocabulary: int = 51_200) -> Trans
 
 
 _MISTRAL = _llama(32, 4096, 8, 14336, 32_000)
-_INTERLEAVED = {"pipeline_interleave": 3}  # as Korthikanti et al. (2022) trained them
+# As Korthikanti et al. (2022) trained them, before fused attention.
+_STORED: dict[str, Value] = {"attention_scores": "stored"}
+_INTERLEAVED = _STORED | {"pipeline_interleave": 3}
 
 LANGUAGE_MODELS = {
     "llama-2-7b": LanguageModel("Meta's Llama 2 with 6.7 billion parameters.", _llama(32, 4096, 32, 11008, 32_000)),
@@ -54,11 +56,11 @@ LANGUAGE_MODELS = {
     "gpt-3-175b": LanguageModel(
         "OpenAI's GPT-3 with 175 billion parameters.", _gpt(96, 12288, 96, 50_257), _INTERLEAVED
     ),
-    "megatron-22b": LanguageModel("NVIDIA's GPT with 22 billion parameters.", _gpt(48, 6144, 64)),
+    "megatron-22b": LanguageModel("NVIDIA's GPT with 22 billion parameters.", _gpt(48, 6144, 64), _STORED),
     "megatron-530b": LanguageModel(
         "Megatron-Turing NLG with 530 billion parameters.", _gpt(105, 20480, 128), _INTERLEAVED
     ),
-    "megatron-1t": LanguageModel("NVIDIA's GPT with a trillion parameters.", _gpt(128, 25600, 160)),
+    "megatron-1t": LanguageModel("NVIDIA's GPT with a trillion parameters.", _gpt(128, 25600, 160), _STORED),
     "palm-540b": LanguageModel(
         "Google's PaLM: one KV head, and attention beside the feed-forward.",
         # Pope et al. (2022) pad its 48 heads to 64, and share out its cache by sequence.

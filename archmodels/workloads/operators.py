@@ -108,6 +108,7 @@ class Operator(NamedTuple):
     follows_producer: bool = False  # it alone reads the previous operator's output, so the two may fuse
     useful_share: Size = 1.0  # of the shape's MACs; below 1 where a mean was rounded up, or work is guessed or redone
     in_layers: bool = True  # false for what only a pipeline's first or last stage does
+    holds_scores: bool = False  # a part of an unfused attention
 
 
 class Transfer(NamedTuple):

@@ -42,6 +42,15 @@ def fuse(operators: list[Operator]) -> list[Operator]:
     return fused
 
 
+def kept_apart(operators: list[Operator], functions: frozenset[str]) -> list[Operator]:
+    """So that these vector functions fuse with nothing."""
+    codes = {FUNCTIONS.index(function) for function in functions}
+    return [
+        row._replace(follows_producer=False) if isinstance(row.shape, Vector) and row.shape.function in codes else row
+        for row in operators
+    ]
+
+
 def tabulate(operators: list[Operator], like: Tensor) -> list[Table]:
     kinds: dict[Any, list[Operator]] = {}
     for operator in operators:

@@ -9,8 +9,10 @@ from archmodels.dtypes import WEIGHT_DTYPE
 from archmodels.knobs import Designs, Knob
 from archmodels.workloads.backward import backward
 from archmodels.workloads.knobs import phase_knob
-from archmodels.workloads.operators import Attention, Operator, Transfer, Work, Workload
+from archmodels.workloads.layers import SOFTMAX, Layers, VectorRecipe
+from archmodels.workloads.operators import Attention, Operator, Transfer, Work, Workload, useful_macs
 
+DROPOUT = VectorRecipe(ops=6, side_inputs=0.5)  # draws a random number, and keeps a mask of one byte
 PASS_PHASE = phase_knob("inference", "train")
 RECOMPUTE = Knob(
     "recompute",
@@ -19,8 +21,16 @@ RECOMPUTE = Knob(
     words=("none", "selective", "full"),
     default="none",
 )
+ATTENTION_SCORES = Knob(
+    "attention_scores",
+    "",
+    "In training, whether attention is one fused kernel or stores its scores between separate ones.",
+    words=("fused", "stored"),
+    default="fused",
+)
 KNOBS = (
     RECOMPUTE,
+    ATTENTION_SCORES,
     Knob(
         "optimizer_sharding",
         "",
@@ -53,6 +63,8 @@ def build(workload: Workload, designs: Designs) -> Work:
     work = work._replace(stages=tuple(dict.fromkeys(step.stage for step in steps)))
     if "phase" not in workload.knobs or workload.knobs["phase"].word(designs) != "train":
         return work
+    if ATTENTION_SCORES.word(designs) == "stored":
+        work = work._replace(operators=[part for operator in work.operators for part in _unfused(operator, designs)])
     forward = [_redone(operator, _forward_runs(operator, designs)) for operator in work.operators]
     gradients = [gradient for operator in reversed(work.operators) for gradient in backward(operator)]
     # Each transfer has a mirror in the backward pass.
@@ -66,8 +78,25 @@ def keeps_only_layer_inputs(designs: Designs) -> Tensor:
     return designs["recompute"] == RECOMPUTE.words.index("full")
 
 
+def _unfused(operator: Operator, designs: Designs) -> list[Operator]:
+    """Attention as two whole products, masked half and all, with a softmax and a dropout between them."""
+    shape, layers = operator.shape, Layers(designs)
+    if not isinstance(shape, Attention):
+        return [operator]
+    heads = shape.groups * shape.heads_per_group
+    products = {
+        "scores": layers.product(heads, shape.queries, shape.keys, shape.key_dim),
+        "softmax": layers.vector(SOFTMAX, heads * shape.queries, shape.keys),
+        "dropout": layers.vector(DROPOUT, heads * shape.queries, shape.keys),
+        "values": layers.product(heads, shape.queries, shape.value_dim, shape.keys),
+    }
+    unmasked_share = useful_macs(shape) / (useful_macs(products["scores"]) + useful_macs(products["values"]))
+    part = operator._replace(useful_share=operator.useful_share * unmasked_share, holds_scores=True)
+    return [part._replace(name=f"{operator.name}.{name}", shape=each) for name, each in products.items()]
+
+
 def _forward_runs(step: Operator | Transfer, designs: Designs) -> Tensor:
-    is_attention = isinstance(step, Operator) and isinstance(step.shape, Attention)
+    is_attention = isinstance(step, Operator) and (isinstance(step.shape, Attention) or step.holds_scores)
     redone = designs["recompute"] > 0 if is_attention else keeps_only_layer_inputs(designs)
     return torch.ones_like(designs["recompute"]) + redone * step.in_layers
 

@@ -16,4 +16,5 @@ GPU = Family(
     place=memory.place,
     kernels={Gemm: gemm.GEMM, Attention: attention.ATTENTION, Vector: vector.VECTOR, Embedding: vector.EMBEDDING},
     links_knob="nvlinks",
+    unfused=frozenset({"swiglu", "residual", "bias_residual"}),  # a library GEMM fuses a bias and an activation
 )
