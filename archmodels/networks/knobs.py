@@ -37,7 +37,7 @@ COEFFICIENTS = (
         fitted=True,
         spread=0.3,
     ),
-    Knob("hop_s", "s", "Latency of one step between neighbours.", 1e-7, 1e-5, default=1e-6, fitted=True, spread=0.3),
+    Knob("hop_s", "s", "Latency of one step between neighbours.", 1e-7, 3e-6, default=1e-6, fitted=True, spread=0.3),
     Knob(
         "link_efficiency", "", "Sustained share of a link's line rate.", 0.3, 1, default=0.85, fitted=True, spread=0.08
     ),

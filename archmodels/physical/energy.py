@@ -12,6 +12,7 @@ from archmodels.physical.technology import Technology
 from archmodels.tensors import MIB, Size, largest, pick, total
 
 PICO = 1e-12
+BOTH_BUSY_SHARE = 0.65  # cores and HBM never both run flat out: the lesser is busy for this share
 
 
 class Power(NamedTuple):
@@ -44,17 +45,19 @@ def power(parts: Components, plan: Floorplan, process: Process, tech: Technology
     idle_w = idle_w + link_bytes_per_s * 8 * PICO * tech.link_idle_pj_per_bit
     transfer_w = link_bytes_per_s * joules["link"] + parts.die_link_bytes_per_s * joules["die_link"]
     limits = [Limit("clock", parts.clock_ghz, process.top_clock_ghz)]
+    hbm_w = 0 * parts.dies
     if hbm := parts.hbm:
         top_pin_gbps, top_stack_gib, pj_per_bit, _ = zip(*tech.hbm_generations.values(), strict=True)
         joules["hbm"] = 8 * PICO * (pick(pj_per_bit, hbm.generation) + tech.hbm_interface_pj_per_bit)
         idle_w = idle_w + hbm.stacks * tech.hbm_idle_w_per_stack
-        transfer_w = transfer_w + hbm.bytes_per_s * joules["hbm"]
+        hbm_w = hbm.bytes_per_s * joules["hbm"]
         limits += [
             Limit("hbm_pin_rate", hbm.pin_gbps, pick(top_pin_gbps, hbm.generation)),
             Limit("hbm_stack_size", hbm.stack_gib, pick(top_stack_gib, hbm.generation)),
         ]
 
     cycle_j = largest(*(total([count * joules[name] for name, count in load.items()]) for load in parts.peak_loads))
-    peak_w = idle_w + transfer_w + cycle_j * parts.clock_ghz * 1e9
+    cores_w = cycle_j * parts.clock_ghz * 1e9
+    peak_w = idle_w + transfer_w + cores_w + hbm_w - (1 - BOTH_BUSY_SHARE) * cores_w.minimum(hbm_w)
     limits.append(Limit("power_density", peak_w / plan.area_mm2, tech.cooling_w_per_mm2))
     return Power(joules, idle_w, peak_w, limits)

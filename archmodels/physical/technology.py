@@ -76,7 +76,7 @@ class Technology:
     sram_pj_per_byte: float = _about(0.87, spread=0.3)
     sram_pj_per_byte_root_mib: float = _about(0.88, spread=0.3)
     wire_pj_per_byte_mm: float = _about(0.6, spread=0.4)
-    hbm_interface_pj_per_bit: float = _about(3.0, spread=0.3)  # controller, PHY and the way across the die
+    hbm_interface_pj_per_bit: float = _about(7.0, spread=0.3)  # controller, PHY and the way across the die
     link_pj_per_bit: float = _about(6.0, spread=0.3)
     die_link_pj_per_bit: float = _about(0.5, spread=0.4)
     idle_w_per_mm2: float = _about(0.11, spread=0.3)  # leakage and clocks

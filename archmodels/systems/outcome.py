@@ -46,7 +46,7 @@ def planned_work(workload: Workload, problem: Problem, plan: Plan) -> tuple[Work
     work = chip_work(workload, designs, whole, plan, batches, by_heads=by_heads)
     work = work._replace(operators=kept_apart(work.operators, problem.unfused))
     work = with_handoffs(designs, work, problem.activations, plan, batches)
-    return with_update(designs, work, held, plan, by_heads=by_heads), batches, held
+    return with_update(designs, work, held, plan, batches, by_heads=by_heads), batches, held
 
 
 def cost_plan(

@@ -2,7 +2,7 @@
 
 import torch
 
-from archmodels.dtypes import element_bytes
+from archmodels.dtypes import ACCUMULATOR_BYTES, element_bytes
 from archmodels.knobs import Designs
 from archmodels.systems.memory import OPTIMIZER_BYTES, Activations, Holdings
 from archmodels.systems.plan import Batching, Microbatches, Plan
@@ -61,7 +61,7 @@ def with_handoffs(designs: Designs, work: Work, each: Activations, plan: Plan, b
     return work._replace(transfers=(*work.transfers, *handoffs))
 
 
-def with_update(designs: Designs, work: Work, held: Holdings, plan: Plan, *, by_heads: bool) -> Work:
+def with_update(designs: Designs, work: Work, held: Holdings, plan: Plan, batches: Batching, *, by_heads: bool) -> Work:
     """Once a training step, replicas add up their gradients and the optimizer visits every parameter."""
     if not (work.trains and work.is_model):
         return work
@@ -76,4 +76,9 @@ def with_update(designs: Designs, work: Work, held: Holdings, plan: Plan, *, by_
     if work.sharding and work.sharding.experts > 1:
         sums.append(Transfer("expert_gradients", "all-reduce", "data", experts * gradient_bytes, stage="update"))
     optimizer = Operator("optimizer", adam, stage="update")
-    return work._replace(operators=[*work.operators, optimizer], transfers=(*work.transfers, *sums))
+    # Every microbatch after the first adds its gradients to the running sums, in fp32.
+    running = Vector(
+        rows, (dense + experts).ceil().clamp(min=1), 1.0, 1.0, gradient_bytes, ACCUMULATOR_BYTES, ACCUMULATOR_BYTES
+    )
+    accumulate = Operator("accumulate", running, batches.in_pass.number - 1, stage="update")
+    return work._replace(operators=[*work.operators, accumulate, optimizer], transfers=(*work.transfers, *sums))

@@ -11,6 +11,7 @@ from archmodels.workloads.backward import backward
 from archmodels.workloads.knobs import phase_knob
 from archmodels.workloads.layers import SOFTMAX, Layers, VectorRecipe
 from archmodels.workloads.operators import Attention, Operator, Transfer, Work, Workload, useful_macs
+from archmodels.workloads.tables import kept_apart
 
 DROPOUT = VectorRecipe(ops=6, side_inputs=0.5)  # draws a random number, and keeps a mask of one byte
 PASS_PHASE = phase_knob("inference", "train")
@@ -65,6 +66,8 @@ def build(workload: Workload, designs: Designs) -> Work:
         return work
     if ATTENTION_SCORES.word(designs) == "stored":
         work = work._replace(operators=[part for operator in work.operators for part in _unfused(operator, designs)])
+    # An activation's gradient needs its input, which therefore visits memory.
+    work = work._replace(operators=kept_apart(work.operators, frozenset({"gelu", "swiglu"})))
     forward = [_redone(operator, _forward_runs(operator, designs)) for operator in work.operators]
     gradients = [gradient for operator in reversed(work.operators) for gradient in backward(operator)]
     # Each transfer has a mirror in the backward pass.
