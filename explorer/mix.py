@@ -40,7 +40,7 @@ class Mix(Workload):
 
 def names_in_mix(label: str, workload: Workload, of_space: Collection[str]) -> dict[str, str]:
     return {
-        name: name if name in of_space and f"{label}_{name}" not in of_space else f"{label}_{name}"
+        name: name if not label or (name in of_space and f"{label}_{name}" not in of_space) else f"{label}_{name}"
         for name in workload.knobs
     }
 
