@@ -11,6 +11,7 @@ from torch import Tensor
 from archmodels.evaluation import GRAPH_KNOBS, with_best_plan
 from archmodels.kernels.vector import WHOLE_ROW
 from archmodels.knobs import Designs
+from archmodels.limits import verdict
 from archmodels.metrics import BOTTLENECKS
 from archmodels.physical.components import Components
 from archmodels.presets import Preset
@@ -31,9 +32,9 @@ DIMENSIONS = ("groups", "m", "n", "k", "heads_per_group", "queries", "keys", "ro
 class Kernels(NamedTuple):
     """One instance of each operator of one kind, alone on one chip: [O, 1 or D]."""
 
-    count: int
+    operators: int
     shape: Parts
-    tile: Parts
+    tile: Parts  # infinite where it takes a whole dimension
     macs: Tensor
     memory_bytes: Tensor  # to and from the roofline's memory
     seconds: Tensor
@@ -42,6 +43,7 @@ class Kernels(NamedTuple):
 class Breakdown(NamedTuple):
     """Of designs that share one graph. Time and energy mean nothing where a design is infeasible."""
 
+    feasible: Tensor
     lines: tuple[Line, ...]
     by_line: Parts  # [lines, 1 or D]: latency_s, busy_s, energy_j, and the code of the unit
     kernels: list[Kernels]  # of the first lines, in order; the rest are collectives and waits
@@ -78,6 +80,7 @@ def _one_graph(preset: Preset, workload: Workload, designs: Designs) -> Breakdow
     }
     modules_usd = {name: chips * usd for name, usd in silicon.bill.parts_usd.items()}
     return Breakdown(
+        feasible=verdict([*silicon.limits, *planned.network.limits], chips)["feasible"] * outcome.columns["feasible"],
         lines=ledger.lines,
         by_line={
             "latency_s": ledger.seconds,
@@ -108,9 +111,9 @@ def _kernels(row: Costed, memory: str) -> Kernels:
     shape, nothing = row.share.shape, torch.zeros_like(row.timed.seconds)
     tile = {name: nothing + size for name, size in zip(getattr(row.tile, "_fields", ()), row.tile, strict=True)}
     return Kernels(
-        count=len(row.table.operators),
+        operators=len(row.table.operators),
         shape={name: getattr(shape, name) for name in DIMENSIONS if name in shape._fields},
-        tile={name: torch.where(size == WHOLE_ROW, math.nan, size) for name, size in tile.items()},
+        tile={name: torch.where(size == WHOLE_ROW, math.inf, size) for name, size in tile.items()},
         macs=nothing + useful_macs(shape),
         memory_bytes=nothing + row.actions.get(memory, 0.0),
         seconds=row.timed.seconds / row.table.repeats,

@@ -80,3 +80,8 @@ class Knob:
         if self.words:
             return float(self.words.index(str(value)))
         return AUTO_CODE if value == AUTO else float(value)
+
+    def decode(self, code: float) -> Value:
+        if self.words:
+            return self.words[int(code)]
+        return AUTO if self.allows_auto and code == AUTO_CODE else code if self.step is None else round(code)

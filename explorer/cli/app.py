@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from explorer.cli import accuracy, catalog, designs, results, sweeps, verify
+from explorer.cli import accuracy, catalog, decisions, designs, results, sweeps, verify
 from explorer.cli.interrupts import interruptible
 from explorer.cli.output import tell
 from explorer.errors import InputError
@@ -31,6 +31,9 @@ app.command()(sweeps.run)
 app.command()(results.query)
 app.command()(results.pareto)
 app.command()(results.plot)
+app.command()(decisions.explain)
+app.command()(decisions.compare)
+app.command()(decisions.save)
 app.command()(verify.verify)
 app.command()(accuracy.validate)
 app.command()(accuracy.calibrate)

@@ -1,16 +1,15 @@
 """Commands about one chip, one workload, or one running the other."""
 
-from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Annotated, Any
+
+import typer
 
 import explorer
-from archmodels.metrics import BOTTLENECKS, METRICS, REASONS, SPEC_SHEET
+from explorer.cli import breakdowns
 from explorer.cli.options import CalibrationFile, Json, NumericalError, Preset, Settings, Workload, read_settings
-from explorer.cli.output import print_json, print_wrapped, result_rows, say
-from explorer.cli.tables import print_pairs, print_rows, quantity
-
-VERDICT = ("feasible", "reason", "needed", "available")
-SPEC_NAMES = [metric.name for metric in SPEC_SHEET]
+from explorer.cli.output import print_json, result_rows, say
+from explorer.cli.rows import RESULT_NAMES, SPEC_NAMES, print_knobs, print_section, print_verdict
+from explorer.cli.tables import print_pairs, print_rows
 
 
 def describe(
@@ -25,9 +24,9 @@ def describe(
         print_json(sheet)
         return
     say(f"{sheet['preset']} ({sheet['family']})", style="bold")
-    _print_verdict(sheet)
-    _print_section("Spec sheet", sheet, SPEC_NAMES)
-    _print_knobs(sheet, given)
+    print_verdict(sheet)
+    print_section("Spec sheet", sheet, SPEC_NAMES)
+    print_knobs(sheet, find_preset(preset).knobs, given)
 
 
 def workload(workload: Workload, settings: Settings = None, as_json: Json = False) -> None:
@@ -50,9 +49,15 @@ def evaluate(
     settings: Settings = None,
     calibration: CalibrationFile = None,
     numerical_error: NumericalError = False,
+    breakdown: Annotated[
+        bool, typer.Option("--breakdown", help="Add time by operator, and energy, area and cost by component.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Evaluate one design on one workload."""
+    from explorer.breakdown import break_down
+    from explorer.calibration import read_calibration
+    from explorer.design import designs_of
     from explorer.lookup import Subject, find_preset, find_workload
 
     given = read_settings(settings)
@@ -61,39 +66,16 @@ def evaluate(
     knobs: dict[str, Any] = {subject.knob(name).name: value for name, value in given.items()}
     rows = explorer.evaluate(preset, workload, calibration=calibration, numerical_error=numerical_error, **knobs)
     (row,) = result_rows(rows)
+    parts = {}
+    if breakdown:
+        designs = designs_of([preset], workload, given, read_calibration(calibration))
+        (parts,) = break_down(designs, None if as_json else breakdowns.MOST_OPERATORS)
     if as_json:
-        print_json(row)
+        print_json({**row, **breakdowns.as_json(parts)} if breakdown else row)
         return
     say(f"{subject.workload.name} on {row['preset']} ({row['family']})", style="bold")
-    _print_verdict(row)
-    _print_section("Result", row, [name for name in METRICS if name not in (*SPEC_NAMES, *VERDICT)])
-    _print_section("Spec sheet", row, SPEC_NAMES)
-    _print_knobs(row, given)
-
-
-def _print_verdict(row: Mapping[str, Any]) -> None:
-    if row.get("reason"):
-        reason = REASONS[row["reason"]]
-        needed, available = (quantity(row[name], reason.unit) for name in ("needed", "available"))
-        say(f"Infeasible ({row['reason']}): {reason.meaning}.", style="yellow")
-        say(f"Needed {needed}, available {available}.", style="yellow")
-
-
-def _print_section(title: str, row: Mapping[str, Any], names: Collection[str]) -> None:
-    shown = {name: quantity(row[name], METRICS[name].unit) for name in names if row.get(name) is not None}
-    if "bottleneck" in shown:
-        shown["bottleneck"] += f" ({BOTTLENECKS[row['bottleneck']]})"
-    if shown:
-        say(f"\n{title}", style="bold")
-        print_pairs(shown)
-
-
-def _print_knobs(row: Mapping[str, Any], given: Collection[str]) -> None:
-    """As KNOB=VALUE, unrounded, ready to be passed back."""
-    from archmodels.registry import KNOBS
-
-    names = sorted(
-        (name for name in row if name in KNOBS and row[name] is not None), key=lambda name: name not in given
-    )
-    say("\nKnobs", style="bold")
-    print_wrapped(" ".join(f"{name}={row[name]}" for name in names))
+    print_verdict(row)
+    print_section("Result", row, RESULT_NAMES)
+    print_section("Spec sheet", row, SPEC_NAMES)
+    print_knobs(row, subject.knobs, given)
+    breakdowns.print_breakdowns(parts)

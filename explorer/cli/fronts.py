@@ -12,13 +12,15 @@ from explorer.cli.tables import cell, print_rows
 if TYPE_CHECKING:
     import pandas as pd
 
-    from explorer.goals import Objective
+    from explorer.objectives import Objective
     from explorer.record import Record
 
 MOST_TABLES = 24
 
 
-def print_front(record: Record, front: pd.DataFrame, objectives: Sequence[Objective], *, most_rows: int) -> None:
+def print_front(
+    record: Record, front: pd.DataFrame, objectives: Sequence[Objective], *, most_rows: int, added: Sequence[str] = ()
+) -> None:
     ranked = [objective.column for objective in objectives]
     # Families share few knobs, so each has its own table even where they share a front.
     split_by = record.group_by
@@ -37,7 +39,14 @@ def print_front(record: Record, front: pd.DataFrame, objectives: Sequence[Object
         present = [name for name in telling if any(row[name] is not None for row in rows)]
         shared = [name for name in present if len(rows) > 1 and len({row[name] for row in rows}) == 1]
         presets = ["preset"] if len({row["preset"] for row in rows}) > 1 else []
-        columns = ["design_id", *ranked, "bottleneck", *presets, *(name for name in present if name not in shared)]
+        columns = [
+            "design_id",
+            *ranked,
+            *added,
+            "bottleneck",
+            *presets,
+            *(name for name in present if name not in shared),
+        ]
         print_rows(shown, list(dict.fromkeys(columns)), unfolded=1 + len(ranked))
         if shared:
             print_wrapped("All have " + " ".join(f"{name}={cell(rows[0][name])}" for name in shared), indent="")

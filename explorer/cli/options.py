@@ -14,6 +14,10 @@ CalibrationFile = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Coefficients and technology figures to use over the shipped ones.")
 ]
 NumericalError = Annotated[bool, typer.Option("--numerical-error", help="Also measure the arithmetic's error.")]
+Objectives = Annotated[
+    list[str] | None,
+    typer.Option("--objective", metavar='"min|max COLUMN"', help="Replaces the sweep's objectives; repeat it."),
+]
 Preset = Annotated[str, typer.Argument(metavar="PRESET", help="A chip or a preset file; see: archsweep list presets")]
 Workload = Annotated[str, typer.Argument(metavar="WORKLOAD", help="A model; see: archsweep list workloads")]
 RunFolder = Annotated[Path, typer.Argument(metavar="DIR", help="A run's folder, such as results/quickstart")]

@@ -1,16 +1,25 @@
 """Commands that question a run's folder."""
 
+from __future__ import annotations
+
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import explorer
 from explorer.cli.fronts import print_front
-from explorer.cli.options import Csv, Json, RunFolder
+from explorer.cli.options import Csv, Json, Objectives, RunFolder
 from explorer.cli.output import print_csv, print_json, print_json_rows, result_rows, rows_of, say, tell
 from explorer.cli.tables import print_rows
 from explorer.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from explorer.objectives import Objective
+    from explorer.record import Record
 
 FIRST_ROWS = "SELECT * FROM designs ORDER BY design_id LIMIT 10"
 MOST_TABLE_ROWS = 200
@@ -42,35 +51,75 @@ def query(
 
 def pareto(
     folder: RunFolder,
-    objectives: Annotated[
-        list[str] | None,
-        typer.Option("--objective", metavar='"min|max COLUMN"', help="Replaces the sweep's objectives; repeat it."),
-    ] = None,
+    objectives: Objectives = None,
     where: Annotated[
         str | None, typer.Option(metavar="SQL", help="Rank only designs that pass this condition.")
     ] = None,
+    within: Annotated[
+        str | None, typer.Option(metavar="5%", help="With --smallest: how near the best a design must be.")
+    ] = None,
+    smallest: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Of the designs that near, print the one with the least.")
+    ] = None,
+    with_confidence: Annotated[
+        bool, typer.Option("--confidence", help="Add intervals, and each design's chance of staying on the front.")
+    ] = False,
     as_json: Json = False,
     as_csv: Csv = False,
 ) -> None:
     """Print a run's Pareto front, or find another in the same designs."""
     from explorer.diagnosis import why_empty
-    from explorer.goals import parse_objectives
+    from explorer.objectives import Objective, find_number_column, parse_objectives
+    from explorer.near_best import near_best, parse_margin
     from explorer.record import Record
 
     _check_one_format(as_json, as_csv)
+    if (within is None) != (smallest is None):
+        raise InputError("--within and --smallest go together, as in: --within 5% --smallest cost_usd")
     run = explorer.load(folder)
-    front = run.pareto(objectives or None, where)
+    record = Record(run.path)
+    ranked = parse_objectives(objectives, record.is_number) if objectives else record.objectives
+    if within is None or smallest is None:
+        front = run.pareto(objectives or None, where)
+        heading = f"{len(front):,} on the front of {', '.join(map(str, ranked))}"
+    else:
+        margin, column = parse_margin(within), find_number_column(smallest, record.is_number, "--smallest")
+        near = [objective for objective in ranked if objective.column != column][: None if objectives else 1]
+        if not near:
+            raise InputError(f"{column} is the only objective. Name what must be nearly the best with --objective.")
+        front = near_best(record, near, margin, column, where).to_pandas()
+        heading = f"least {column} within {100 * margin:g}% of the best {', '.join(o.column for o in near)}"
+        ranked = (*near, Objective("min", column))
+        if front.empty and record.counts().meeting_constraints:
+            (tell if as_json or as_csv else say)(f"No design has the {heading}. Widen --within or --where.")
+        heading = f"The {heading}" + (" in each group" if record.group_by else "")
+    added: list[str] = []
+    if with_confidence and not front.empty:
+        if smallest:
+            raise InputError("--confidence judges a front, and --smallest picks single designs. Give one.")
+        front, added = _with_confidence(record, front, ranked)
+
     if as_json:
         print_json_rows(result_rows(front))
     elif as_csv:
         print_csv(front.columns, result_rows(front))
     elif not front.empty:
-        record = Record(run.path)
-        ranked = parse_objectives(objectives, record.is_number) if objectives else record.objectives
-        say(f"{len(front):,} on the front of {', '.join(map(str, ranked))}", style="bold")
-        print_front(record, front, ranked, most_rows=MOST_TABLE_ROWS)
-    if front.empty:
+        say(heading, style="bold")
+        print_front(record, front, ranked, most_rows=MOST_TABLE_ROWS, added=added)
+    if front.empty and not (smallest and record.counts().meeting_constraints):
         (tell if as_json or as_csv else say)(why_empty(run))
+
+
+def _with_confidence(
+    record: Record, front: pd.DataFrame, objectives: tuple[Objective, ...]
+) -> tuple[pd.DataFrame, list[str]]:
+    from explorer.confidence import confidence
+    from explorer.revisit import Revisit
+
+    run = Revisit(record)
+    designs = [run.design(row) for row in result_rows(front)]
+    columns = confidence(front, designs, replace(run.goals, objectives=objectives))
+    return front.assign(**columns), list(columns)
 
 
 def plot(

@@ -15,6 +15,10 @@ PREFIXES = dict(enumerate(["p", "n", "u", "m", "", "k", "M", "G", "T", "P", "E"]
 RULE_UNDER_HEADER = box.Box("    \n    \n ── \n    \n    \n    \n    \n    \n")
 
 
+class Figure(str):
+    """A number already written out, which still lines up on the right."""
+
+
 def cell(value: object) -> str:
     if value is None:
         return MISSING
@@ -66,7 +70,7 @@ def print_rows(rows: Sequence[Mapping[str, object]], columns: Sequence[str], *, 
     for place, block in enumerate(blocks):
         table = _table()
         for name in block:
-            is_text = any(isinstance(row[name], str) for row in rows)
+            is_text = any(type(row[name]) is str for row in rows)
             table.add_column(block[name], justify="left" if is_text else "right", no_wrap=True)
         for row in zip(*(cells[name] for name in block), strict=True):
             table.add_row(*row)

@@ -1,16 +1,14 @@
 """Predicted against measured: a panel for each preset and metric, and a colour for each workload."""
 
-import io
 import math
 from pathlib import Path
 
 import pandas as pd
-from matplotlib import colormaps, rc_context
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from explorer.errors import InputError
-from explorer.plot.front import FORMATS
+from explorer.plot.files import save_figure
 from explorer.plot.scales import Scale
 
 MOST_PANELS = 24
@@ -20,26 +18,20 @@ BAND = 1.2
 
 def draw_accuracy(rows: pd.DataFrame, title: str, out: Path) -> None:
     """`rows` holds preset, workload, metric, measured, predicted and pct_error."""
-    file_format = out.suffix.lower().removeprefix(".")
-    if file_format not in FORMATS:
-        raise InputError(f"{out}: a plot's name must end in .png, .svg or .pdf")
+    save_figure(lambda: _figure(rows, title), out)
+
+
+def _figure(rows: pd.DataFrame, title: str) -> Figure:
     panels = sorted(rows.groupby(["preset", "metric"]), key=lambda panel: -len(panel[1]))
     if len(panels) > MOST_PANELS:
         title, panels = f"{title} (the {MOST_PANELS} largest of {len(panels)} panels)", panels[:MOST_PANELS]
     across = min(len(panels), PANELS_ACROSS)
     down = math.ceil(len(panels) / across)
-    picture = io.BytesIO()
-    with rc_context({"text.parse_math": False, "text.usetex": False, "svg.fonttype": "none", "pdf.fonttype": 42}):
-        figure = Figure(figsize=(max(4.2 * across, 6), 4.2 * down + 0.4), dpi=120, layout="constrained")
-        figure.suptitle(f"{title}\nThe grey band is within {BAND:g} times the measured value.", x=0.01, ha="left")
-        for number, ((preset, metric), members) in enumerate(sorted(panels, key=lambda panel: panel[0]), start=1):
-            _draw_panel(figure.add_subplot(down, across, number), str(preset), str(metric), members)
-        figure.savefig(picture, format=file_format, dpi=figure.dpi)
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        out.write_bytes(picture.getvalue())
-    except OSError as error:
-        raise InputError(f"{out}: cannot write the plot: {error.strerror} ({error.filename or out})") from error
+    figure = Figure(figsize=(max(4.2 * across, 6), 4.2 * down + 0.4), dpi=120, layout="constrained")
+    figure.suptitle(f"{title}\nThe grey band is within {BAND:g} times the measured value.", x=0.01, ha="left")
+    for number, ((preset, metric), members) in enumerate(sorted(panels, key=lambda panel: panel[0]), start=1):
+        _draw_panel(figure.add_subplot(down, across, number), str(preset), str(metric), members)
+    return figure
 
 
 def _draw_panel(axes: Axes, preset: str, metric: str, rows: pd.DataFrame) -> None:

@@ -1,56 +1,27 @@
 """The Pareto picture: the feasible designs, a front for each group, and the real chips."""
 
-import io
 import textwrap
 from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib import rc_context
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import LogNorm, Normalize, to_hex
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
-from explorer.errors import InputError
+from explorer.plot.files import save_figure
 from explorer.plot.labels import Label, place_labels
 from explorer.plot.marks import NEUTRAL_COLOUR, draw_cloud, draw_fronts, family_looks, legend_key
 from explorer.plot.scales import Scale
 
-FORMATS = ("png", "svg", "pdf")
 
-
-def draw_front(
-    *,
-    cloud: pd.DataFrame,
-    front: pd.DataFrame,
-    real_chips: pd.DataFrame,
-    x: str,
-    y: str,
-    group_by: Sequence[str],
-    title: str,
-    out: Path,
-    note: str = "",
-) -> None:
-    """Writes the picture to `out`, in the format of its suffix.
-
-    Each frame holds x, y, `family` and `preset`; `cloud` also `meets_constraints`, the others the `group_by` columns.
-    """
-    file_format = out.suffix.lower().removeprefix(".")
-    if file_format not in FORMATS:
-        raise InputError(f"{out}: a plot's name must end in .png, .svg or .pdf")
-    picture = io.BytesIO()
-    # Users' text is never TeX, and stays searchable in vector files.
-    with rc_context({"text.parse_math": False, "text.usetex": False, "svg.fonttype": "none", "pdf.fonttype": 42}):
-        figure = front_figure(
-            cloud=cloud, front=front, real_chips=real_chips, x=x, y=y, group_by=group_by, title=title, note=note
-        )
-        figure.savefig(picture, format=file_format, dpi=figure.dpi)
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        out.write_bytes(picture.getvalue())
-    except OSError as error:
-        raise InputError(f"{out}: cannot write the plot: {error.strerror} ({error.filename or out})") from error
+def draw_front(*, out: Path, **picture: Any) -> None:
+    """Writes the `front_figure` of these arguments."""
+    save_figure(lambda: front_figure(**picture), out)
 
 
 def front_figure(
@@ -63,7 +34,12 @@ def front_figure(
     group_by: Sequence[str],
     title: str,
     note: str = "",
+    shade: str | None = None,
 ) -> Figure:
+    """Each frame holds x, y, `family` and `preset`; `cloud` also `meets_constraints`, and the others `group_by`.
+
+    `shade` is a third objective, a column of `front`, which colours it.
+    """
     frames = [frame for frame in (cloud, front, real_chips) if not frame.empty]
     across, up = Scale.fit(x, frames), Scale.fit(y, frames)
     split_by = [name for name in group_by if name != "family"]
@@ -86,13 +62,16 @@ def front_figure(
 
     # With one family, colour is free to tell its groups apart.
     colour_groups = best["family"].nunique() == 1 and best["tag"].nunique() > 1
-    key = [
-        legend_key(name, look.marker, NEUTRAL_COLOUR if colour_groups else look.colour) for name, look in looks.items()
-    ]
+    if shade and not best.empty:
+        # Colour now has another job, and shape alone tells families apart.
+        colour_groups, looks = False, {name: look._replace(colour=NEUTRAL_COLOUR) for name, look in looks.items()}
+        best["colour"] = _shades(figure, front.iloc[best.index], shade)
+    grey = colour_groups or "colour" in best
+    key = [legend_key(name, look.marker, NEUTRAL_COLOUR if grey else look.colour) for name, look in looks.items()]
     key += draw_fronts(axes, best, looks, (x, y), by_family="family" in group_by, colour_groups=colour_groups)
-    key += draw_cloud(axes, designs, looks, grey=colour_groups)
+    key += draw_cloud(axes, designs, looks, grey=grey)
     if not chips.empty:
-        colours = [NEUTRAL_COLOUR if colour_groups else looks[family].colour for family in chips["family"]]
+        colours = ["white" if grey else looks[family].colour for family in chips["family"]]
         axes.scatter(chips["x"], chips["y"], s=190, marker="*", c=colours, edgecolors="black", linewidths=0.8, zorder=5)
         key.append(legend_key("real chip", "*", "white", edge="black", size_pt=12))
     if key:
@@ -106,6 +85,16 @@ def front_figure(
     names = [Label(*chip) for chip in zip(chips["tag"], chips["x"], chips["y"], strict=True)]
     place_labels(axes, names, avoid=best[["x", "y"]].to_numpy(float))
     return figure
+
+
+def _shades(figure: Figure, front: pd.DataFrame, column: str) -> list[str]:
+    """The colour of each design, on a scale that this adds to the figure."""
+    scale = Scale.fit(column, [front])
+    values = scale.positions(front)
+    norm = (LogNorm if scale.name == "log" else Normalize)(np.nanmin(values), np.nanmax(values))
+    shades = ScalarMappable(norm, "viridis")  # even in lightness, so it survives colour blindness and grey print
+    scale.dress(figure.colorbar(shades, ax=figure.axes[0], location="bottom", shrink=0.6, aspect=30).ax.xaxis)
+    return [to_hex(colour) for colour in shades.to_rgba(values)]
 
 
 def _points(frame: pd.DataFrame, across: Scale, up: Scale, tag: Callable[[pd.DataFrame], ArrayLike]) -> pd.DataFrame:

@@ -4,7 +4,7 @@ import itertools
 import math
 import re
 import textwrap
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import matplotlib
 import numpy as np
@@ -15,14 +15,17 @@ from matplotlib.lines import Line2D
 from matplotlib.typing import LineStyleType
 
 from archmodels.metrics import METRICS
+from explorer.table import declared_as
 
 COLOURS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")  # Okabe and Ito's
 MARKERS = ("o", "s", "^", "D", "v", "P", "X")
 DASHES: tuple[LineStyleType, ...] = ("-", "--", ":", "-.")
-FAMILY_ORDER = ("tsp", "tpu", "davinci")  # so that a family looks the same in every picture
+FAMILY_ORDER = ("tsp", "tpu", "davinci", "gpu")  # so that a family looks the same in every picture
 REJECTED_COLOUR = "0.82"
 NEUTRAL_COLOUR = "0.35"
 MOST_NAMED_GROUPS = 12
+MOST_OUTLINED_POINTS = 1500  # the outlines of more would merge into black
+MOST_CLOUD_POINTS = 60_000  # more add nothing that the eye can see
 
 
 class Look(NamedTuple):
@@ -41,14 +44,15 @@ def legend_key(label: str, marker: str, colour: str, *, edge: str = "white", siz
 
 
 def draw_cloud(axes: Axes, designs: pd.DataFrame, looks: dict[str, Look], *, grey: bool) -> list[Line2D]:
+    # Shuffled, or the last family would bury the others.
+    designs = designs.sample(min(len(designs), MOST_CLOUD_POINTS), random_state=0)
     kept = designs[designs["tag"].astype(bool)]
     rejected = designs.drop(kept.index)
     crowding = max(len(designs), 1) ** 0.5
     size_pt2, alpha = np.clip(500 / crowding, 3, 16), np.clip(16 / crowding, 0.12, 0.4)
     key = []
     if not kept.empty:
-        kept = kept.sample(frac=1, random_state=0)  # or the last family would bury the others
-        colours = ["0.55" if grey else looks[family].colour for family in kept["family"]]
+        colours = ["0.7" if grey else looks[family].colour for family in kept["family"]]
         axes.scatter(kept["x"], kept["y"], s=size_pt2, c=colours, alpha=alpha, lw=0, zorder=2, rasterized=True)
         key.append(legend_key("other design", ".", "0.55"))
     if not rejected.empty:
@@ -87,7 +91,9 @@ def draw_fronts(
         colours = {family: palette[place] if colour_groups else look.colour for family, look in looks.items()}
         for family, points in rows.groupby("family"):
             colour, marker = colours[str(family)], looks[str(family)].marker
-            axes.scatter(points["x"], points["y"], s=22, c=colour, marker=marker, ec="0.15", lw=0.3, zorder=4)
+            shades, dense = points.get("colour", colour), len(best) > MOST_OUTLINED_POINTS
+            style: dict[str, Any] = {"s": 9, "lw": 0, "rasterized": True} if dense else {"s": 22, "lw": 0.3}
+            axes.scatter(points["x"], points["y"], c=shades, marker=marker, ec="0.15", zorder=4, **style)
         for points in [part for _, part in rows.groupby("family")] if by_family else [rows]:
             steps = points.drop_duplicates(["x", "y"]).sort_values("x")
             if corner := _step_corner(steps, *columns):
@@ -111,7 +117,8 @@ def _step_corner(steps: pd.DataFrame, x: str, y: str) -> Literal["pre", "post"] 
     run, rise = np.diff(steps["x"]), np.diff(steps["y"])
     if len(steps) < 2 or not (run > 0).all() or not ((rise > 0).all() or (rise < 0).all()):
         return None
-    x_better, y_better = (METRICS[name].better if name in METRICS else None for name in (x, y))
+    names = (x, y) if x in METRICS or y in METRICS else (declared_as(x), declared_as(y))
+    x_better, y_better = (METRICS[name].better if name in METRICS else None for name in names)
     # On a front, what one column gains the other loses. So either one's direction tells the other's.
     wants_low_x = set()
     if x_better:

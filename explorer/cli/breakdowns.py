@@ -1,0 +1,88 @@
+"""A design's breakdown and its knobs' steps, as tables for people."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from explorer.cli.output import print_wrapped, say
+from explorer.cli.tables import MISSING, Figure, cell, print_rows, quantity
+
+MOST_OPERATORS = 15
+LEAST_CHANGE = 5e-4  # prints as 0.1%
+PART_TITLES = {
+    "latency_by_unit_s": ("Time by limiting unit", "s"),
+    "energy_by_component_j": ("Energy by component", "J"),
+    "area_by_component_mm2": ("Area of one chip", "mm2"),
+    "cost_by_component_usd": ("Cost of the system", "USD"),
+}
+
+Labelled = Mapping[str, Mapping[str, Any]]
+
+
+def as_json(breakdowns: Labelled) -> Mapping[str, Any]:
+    """The keys that join a row's own."""
+    return breakdowns.get("") or {"workloads": breakdowns}
+
+
+def print_breakdowns(breakdowns: Labelled) -> None:
+    for label, breakdown in breakdowns.items():
+        prefix = f"{label}: " if label else ""
+        if breakdown["operators"]:
+            say(f"\n{prefix}Time by operator", style="bold")
+            _print_operators(breakdown["operators"])
+        for key, (title, unit) in PART_TITLES.items():
+            if parts := sorted(breakdown[key].items(), key=lambda part: -part[1]):
+                total = sum(breakdown[key].values())
+                say(f"\n{prefix}{title}: {quantity(total, unit)}", style="bold")
+                width = max(map(len, breakdown[key]))
+                for name, part in parts:
+                    say(f"  {name:{width}}  {part / total:6.1%}  {quantity(part, unit)}")
+
+
+def _print_operators(operators: Sequence[Mapping[str, Any]]) -> None:
+    total_s = sum(operator["latency_s"] for operator in operators)
+    rows = [
+        {
+            "operator": operator["name"],
+            "time": Figure(quantity(operator["latency_s"], "s")),
+            "share": Figure(f"{operator['latency_s'] / total_s:.1%}" if total_s else MISSING),
+            "unit": operator["unit"],
+            "busy": Figure(quantity(operator["busy_s"], "s")),
+            "tile": " ".join(f"{name}={size}" for name, size in (operator["tile"] or {}).items()) or None,
+        }
+        for operator in sorted(operators, key=lambda operator: (operator["kind"] is None, -operator["latency_s"]))
+    ]
+    print_rows(rows, list(rows[0]))
+
+
+def print_steps(title: str, steps: Sequence[Mapping[str, Any]], row: Mapping[str, Any]) -> None:
+    """Knobs that move an objective the most come first."""
+
+    def effect(step: Mapping[str, Any]) -> float:
+        return max(abs(change or 0.0) for change in step["changes"].values())
+
+    def verdict(step: Mapping[str, Any]) -> str:
+        if step["reason"] != row["reason"]:
+            return f"infeasible: {step['reason']}" if step["reason"] else "feasible"
+        if step["meets_constraints"] != row["meets_constraints"]:
+            return "meets the constraints" if step["meets_constraints"] else "breaks a constraint"
+        return ""
+
+    by_knob: dict[str, list[Mapping[str, Any]]] = {}
+    for step in steps:
+        by_knob.setdefault(step["knob"], []).append(step)
+    telling = [knob for knob, own in by_knob.items() if any(effect(s) >= LEAST_CHANGE or verdict(s) for s in own)]
+    rows = [
+        {
+            "knob": knob,
+            "step": f"{cell(step['from'])} -> {cell(step['to'])}",
+            **{name: None if by is None else Figure(f"{by:+z.1%}") for name, by in step["changes"].items()},
+            "becomes": verdict(step),
+        }
+        for knob in sorted(telling, key=lambda knob: -max(map(effect, by_knob[knob])))
+        for step in by_knob[knob]
+    ]
+    say(f"\n{title}", style="bold")
+    if rows:
+        print_rows(rows, list(rows[0]), unfolded=len(rows[0]))
+    if idle := [knob for knob in by_knob if knob not in telling]:
+        print_wrapped(f"Under {LEAST_CHANGE:.2%} either way: {', '.join(idle)}", indent="")

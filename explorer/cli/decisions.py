@@ -1,0 +1,162 @@
+"""Commands about chosen designs: why one is as it is, how several differ, and keeping one."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+
+import typer
+
+from explorer.cli import breakdowns
+from explorer.cli.comparison import print_comparison
+from explorer.cli.options import CalibrationFile, Json, Objectives, RunFolder, Settings, read_settings
+from explorer.cli.output import print_json, say
+from explorer.cli.rows import RESULT_NAMES, print_knobs, print_section, print_verdict
+from explorer.errors import InputError
+
+if TYPE_CHECKING:
+    from explorer.design import Design
+    from explorer.goals import Goals
+    from explorer.revisit import Revisit
+
+
+class Chosen(NamedTuple):
+    goals: Goals
+    designs: list[Design]
+    ids: list[int | None]  # in the run, of those that are its designs
+
+    def rows(self) -> list[dict[str, Any]]:
+        from explorer.design import evaluate_designs
+
+        rows = evaluate_designs(self.designs, self.goals)
+        return [row | {"design_id": design_id} for row, design_id in zip(rows, self.ids, strict=True)]
+
+
+def explain(
+    first: Annotated[str, typer.Argument(metavar="DIR|PRESET", help="A run's folder, or a chip.")],
+    second: Annotated[str, typer.Argument(metavar="DESIGN_ID|WORKLOAD", help="One of its designs, or a model.")],
+    settings: Settings = None,
+    objectives: Objectives = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The roofline: a png, svg or pdf.  [default: in DIR or results]")
+    ] = None,
+    calibration: CalibrationFile = None,
+    as_json: Json = False,
+) -> None:
+    """Show where a design's time, energy and money go, and what a step in each knob would change."""
+    from explorer.breakdown import break_down
+    from explorer.objectives import parse_objectives
+    from explorer.plot.roofline import draw_rooflines
+    from explorer.steps import knob_steps
+
+    chosen, in_run = _choose([first, second], read_settings(settings), calibration), _is_run(first, second)
+    if objectives:
+        is_number = {name: column.kind in ("int", "float") for name, column in chosen.goals.layout.items()}
+        chosen = chosen._replace(goals=replace(chosen.goals, objectives=parse_objectives(objectives, is_number)))
+    (design,), (row,) = chosen.designs, chosen.rows()
+    (labelled,), steps = break_down([design]), knob_steps(design, row, chosen.goals)
+    title = f"{design.subject.workload.name} on {row['preset']}"
+    title += "" if row["design_id"] is None else f", design {row['design_id']}"
+
+    picture = None
+    if drawable := {f"{label}: {title}" if label else title: b for label, b in labelled.items() if b["operators"]}:
+        stem = re.sub(r"[^\w.]+", "-", second if in_run else f"{Path(first).name}-{Path(second).name}")
+        picture = (out or Path(first if in_run else "results") / f"roofline-{stem[:200]}.png").expanduser()
+        draw_rooflines(drawable, picture)
+    if as_json:
+        print_json({**row, **breakdowns.as_json(labelled), "steps": steps, "picture": picture})
+        return
+    say(title, style="bold")
+    print_verdict(row)
+    print_section("Result", row, dict.fromkeys([*(o.column for o in chosen.goals.objectives), *RESULT_NAMES]))
+    print_knobs(row, design.subject.knobs, [axis.knob.name for axis in design.axes])
+    breakdowns.print_breakdowns(break_down([design], breakdowns.MOST_OPERATORS)[0])
+    of_chip, of_preset = {knob.name for knob in design.subject.preset.family.knobs}, design.subject.preset.knobs.keys()
+    owners = {"chip": of_chip, "system": of_preset - of_chip, "workload": design.subject.workload.knobs.keys()}
+    for owner, names in owners.items():
+        breakdowns.print_steps(f"One step in each knob of the {owner}", [s for s in steps if s["knob"] in names], row)
+    if picture:
+        say(f"\nRoofline: {picture}")
+
+
+def compare(
+    arguments: Annotated[
+        list[str], typer.Argument(metavar="DIR DESIGN_ID|PRESET ... | PRESET ... WORKLOAD [KNOB=VALUE ...]")
+    ],
+    calibration: CalibrationFile = None,
+    as_json: Json = False,
+) -> None:
+    """Set designs of a run, or presets on a workload, side by side."""
+    from explorer.breakdown import break_down
+
+    settings = [text for text in arguments if re.match(r"\w+=", text)]
+    names = [text for text in arguments if text not in settings]
+    if len(names) < 3:
+        raise InputError("compare takes two or more designs, as in `DIR 12 57 tpu-v4` or `tpu-v4 h100 llama-3-8b`.")
+    chosen = _choose(names, read_settings(settings), calibration)
+    rows, labelled = chosen.rows(), break_down(chosen.designs)
+    if as_json:
+        print_json([{**row, **breakdowns.as_json(each)} for row, each in zip(rows, labelled, strict=True)])
+    else:
+        say(chosen.designs[0].subject.workload.name, style="bold")
+        print_comparison(chosen.designs, rows, labelled, chosen.goals)
+
+
+def save(
+    folder: RunFolder,
+    design_id: Annotated[str, typer.Argument(metavar="DESIGN_ID")],
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="[default: DIR/design-ID.toml]")] = None,
+    as_json: Json = False,
+) -> None:
+    """Save a run's design as a preset file, which goes wherever a preset's name does."""
+    from explorer.design import each_workload
+    from explorer.preset_file import write_preset
+
+    run = _revisit(folder)
+    row = run.row(design_id)
+    design, path = run.design(row), (out or folder / f"design-{row['design_id']}.toml").expanduser()
+    summary = f"Design {row['design_id']} of the sweep {run.record.sweep['name']}."
+    write_preset(design.subject.preset, design.values, summary, path)
+    if as_json:
+        print_json({"path": path})
+        return
+    say(f"Saved {path}. To evaluate it as the run did:")
+    for entry, alone in zip(run.workloads, each_workload(design).values(), strict=True):
+        workload = alone.subject.workload
+        changed = {k: v for k, v in alone.values.items() if k in workload.knobs and v != workload.values.get(k)}
+        settings = [f"{name}={value}" for name, value in (changed | dict(alone.subject.files)).items()]
+        say(shlex.join(["archsweep", "evaluate", str(path), entry, *settings]))
+
+
+def _is_run(first: str, second: str) -> bool:
+    """A folder may have a preset's name, and then a design's id tells which is meant."""
+    from archmodels.presets import PRESETS
+
+    return second.isdigit() or (first.lower() not in PRESETS and Path(first).expanduser().is_dir())
+
+
+def _revisit(folder: Path) -> Revisit:
+    from explorer.record import Record
+    from explorer.revisit import Revisit
+
+    return Revisit(Record(folder.expanduser()))
+
+
+def _choose(names: Sequence[str], given: dict[str, str], calibration: Path | None) -> Chosen:
+    """From a folder and its designs or presets, or from presets and a workload."""
+    from explorer.calibration import read_calibration
+    from explorer.design import designs_of, usual_goals
+
+    if not _is_run(names[0], names[1]):
+        designs = designs_of(names[:-1], names[-1], given, read_calibration(calibration))
+        return Chosen(usual_goals(designs[0].subject), designs, [None] * len(designs))
+    if given or calibration:
+        raise InputError(f"a run's designs keep its knobs and calibration. To change one: archsweep save {names[0]} ID")
+    run = _revisit(Path(names[0]))
+    own = {name: run.design(run.row(name)) for name in names[1:] if re.fullmatch(r"[-+\d.,]+", name)}
+    designs = [own.get(name) or run.rival(name, next(iter(own.values()), None)) for name in names[1:]]
+    return Chosen(run.goals, designs, [int(name) if name in own else None for name in names[1:]])

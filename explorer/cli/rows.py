@@ -1,0 +1,38 @@
+"""One design's row, in sections for people."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from archmodels.metrics import BOTTLENECKS, METRICS, REASONS, SPEC_SHEET
+from explorer.cli.output import print_wrapped, say
+from explorer.cli.tables import print_pairs, quantity
+
+VERDICT = ("feasible", "reason", "needed", "available")
+SPEC_NAMES = [metric.name for metric in SPEC_SHEET]
+RESULT_NAMES = [name for name in METRICS if name not in (*SPEC_NAMES, *VERDICT)]
+
+
+def print_verdict(row: Mapping[str, Any]) -> None:
+    if row.get("reason"):
+        reason = REASONS[row["reason"]]
+        needed, available = (quantity(row[name], reason.unit) for name in ("needed", "available"))
+        say(f"Infeasible ({row['reason']}): {reason.meaning}.", style="yellow")
+        say(f"Needed {needed}, available {available}.", style="yellow")
+
+
+def print_section(title: str, row: Mapping[str, Any], names: Collection[str]) -> None:
+    from explorer.units import unit_of
+
+    shown = {name: quantity(row[name], unit_of(name)) for name in names if row.get(name) is not None}
+    if "bottleneck" in shown:
+        shown["bottleneck"] += f" ({BOTTLENECKS[row['bottleneck']]})"
+    if shown:
+        say(f"\n{title}", style="bold")
+        print_pairs(shown)
+
+
+def print_knobs(row: Mapping[str, Any], knobs: Collection[str], first: Collection[str]) -> None:
+    """As KNOB=VALUE, unrounded, ready to be passed back."""
+    names = sorted((name for name in row if name in knobs and row[name] is not None), key=lambda n: n not in first)
+    say("\nKnobs", style="bold")
+    print_wrapped(" ".join(f"{name}={row[name]}" for name in names))

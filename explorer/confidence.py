@@ -1,0 +1,48 @@
+"""How far a front can be trusted: its designs evaluated again under draws of every estimated figure."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import torch
+
+from archmodels.uncertainty import draw
+from explorer.design import Design, batches, engine_for
+from explorer.front import undominated
+from explorer.goals import Goals
+
+DRAWS = 128
+INTERVAL = {"low": 0.05, "high": 0.95}  # quantiles
+
+
+def confidence(front: pd.DataFrame, designs: Sequence[Design], goals: Goals) -> pd.DataFrame:
+    """For each row: COLUMN_low and COLUMN_high of each objective, `feasible_chance` and `front_chance`."""
+    ranked = [objective.column for objective in goals.objectives]
+    drawn = _evaluate_draws(designs, goals, [*ranked, "feasible", "meets_constraints"])
+    values, feasible, allowed = drawn[..., :-2], drawn[..., -2] > 0, drawn[..., -1] > 0
+    allowed &= np.isfinite(values).all(axis=-1)
+    costs = values * [objective.sign for objective in goals.objectives]
+    by = list(goals.group_by)
+    groups = front.groupby(by, dropna=False).ngroup().to_numpy(np.intp) if by else np.zeros(len(front), np.intp)
+    stays = np.zeros_like(allowed)
+    for world in np.flatnonzero(allowed.any(axis=0)):
+        rivals = np.flatnonzero(allowed[:, world])
+        stays[rivals[undominated(costs[rivals, world], groups[rivals])], world] = True
+
+    columns = {}
+    for place, name in enumerate(ranked):
+        built = pd.DataFrame(values[..., place], index=front.index).where(feasible)
+        columns |= {f"{name}_{end}": built.quantile(share, axis="columns") for end, share in INTERVAL.items()}
+    return pd.DataFrame(columns).assign(feasible_chance=feasible.mean(axis=1), front_chance=stays.mean(axis=1))
+
+
+def _evaluate_draws(designs: Sequence[Design], goals: Goals, names: Sequence[str]) -> np.ndarray:
+    """[designs, draws, names]"""
+    engine, drawn = engine_for(goals), np.empty((len(designs), DRAWS, len(names)))
+    for places, subject, codes in batches(designs, copies=DRAWS):
+        count = len(places) * DRAWS
+        estimates = {name: values.repeat(len(places)) for name, values in draw(subject.preset, DRAWS).items()}
+        columns = goals.judge(engine.evaluate(subject, codes | estimates, 0, count))
+        chosen = torch.stack([columns[name].expand(count) for name in names], dim=-1)
+        drawn[places] = chosen.view(len(places), DRAWS, -1).numpy()
+    return drawn

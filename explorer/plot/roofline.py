@@ -1,0 +1,93 @@
+"""One design's operators under its chip's roofline, beside the units that its time goes to."""
+
+import textwrap
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from explorer.plot.files import save_figure
+from explorer.plot.labels import Label, place_labels
+from explorer.plot.marks import COLOURS, MARKERS, NEUTRAL_COLOUR, Look
+from explorer.plot.scales import Scale
+
+MOST_NAMED_OPERATORS = 6
+MOST_PANELS = 6
+MARGIN = 4.0  # of the axes, as a factor
+
+
+def draw_rooflines(breakdowns: Mapping[str, Mapping[str, Any]], out: Path) -> None:
+    """A row of panels for each title, from the breakdown of a feasible design."""
+    save_figure(lambda: roofline_figure(dict(list(breakdowns.items())[:MOST_PANELS])), out)
+
+
+def roofline_figure(breakdowns: Mapping[str, Mapping[str, Any]]) -> Figure:
+    figure = Figure(figsize=(10, 5.2 * len(breakdowns)), dpi=150, layout="constrained")
+    panels = figure.subplots(len(breakdowns), 2, squeeze=False, width_ratios=(3, 1))
+    names = []
+    for (roof_axes, time_axes), (title, breakdown) in zip(panels, breakdowns.items(), strict=True):
+        by_unit = dict(sorted(breakdown["latency_by_unit_s"].items(), key=lambda part: -part[1]))
+        looks = dict(zip(by_unit, map(Look, COLOURS, MARKERS), strict=False))
+        roof_axes.set_title(textwrap.fill(title, 70, max_lines=3), loc="left", fontweight="bold")
+        names.append(_draw_roofline(roof_axes, breakdown, looks))
+        _draw_time(time_axes, by_unit, looks)
+    figure.draw_without_rendering()
+    figure.set_layout_engine("none")
+    for (roof_axes, _), labels in zip(panels, names, strict=True):
+        place_labels(roof_axes, labels[:MOST_NAMED_OPERATORS], avoid=np.array([label[1:] for label in labels]))
+    return figure
+
+
+def _draw_roofline(axes: Axes, breakdown: Mapping[str, Any], looks: Mapping[str, Look]) -> list[Label]:
+    """Returns the operators' names, longest-running first."""
+    roof, total_s = breakdown["roofline"], sum(breakdown["latency_by_unit_s"].values())
+    peak, slope, memory = roof["ops_per_s"], roof["bytes_per_s"], roof["memory"].upper()
+    operators = sorted((op for op in breakdown["operators"] if op["ops_per_s"]), key=lambda op: -op["latency_s"])
+    known = [op["ops_per_byte"] for op in operators if op["ops_per_byte"]]
+    left, right = min([peak / slope, *known]) / MARGIN, max([peak / slope, *known]) * MARGIN
+    bottom = min([left * slope, *(op["ops_per_s"] / 2 for op in operators)])
+    axes.set(xscale="log", yscale="log", xlim=(left, right * 1.5), ylim=(bottom, peak * 2.5))
+    axes.plot([left, peak / slope, right * 1.5], [left * slope, peak, peak], color="black", lw=1.4, zorder=2)
+    Scale("", ratio=right / left).dress(axes.xaxis)
+    Scale("peak_fp16_ops_per_s", ratio=peak / bottom).dress(axes.yaxis)
+    axes.set(xlabel=f"operations for each byte of {memory} traffic", ylabel="one chip's matrix rate")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(color="0.92", linewidth=0.7)
+    axes.set_axisbelow(True)
+
+    labels = [Label(_short(op["name"]), op["ops_per_byte"] or right, op["ops_per_s"]) for op in operators]
+    for op, label in zip(operators, labels, strict=True):
+        colour, marker = looks.get(op["unit"], Look(NEUTRAL_COLOUR, "."))
+        size_pt2 = 16 + 700 * op["latency_s"] / total_s
+        axes.scatter(label.x, label.y, s=size_pt2, c=colour, marker=marker, ec="0.15", lw=0.4, alpha=0.85, zorder=3)
+    axes.text(0.99, 0.02, _note(operators, total_s, memory), transform=axes.transAxes, ha="right", size=8, color="0.3")
+    return labels
+
+
+def _note(operators: Sequence[Mapping[str, Any]], total_s: float, memory: str) -> str:
+    if not operators:
+        return "This workload has no matrix products."
+    share = sum(op["latency_s"] for op in operators) / total_s
+    edge = "" if all(op["ops_per_byte"] for op in operators) else f"\nThose at the right edge never touch {memory}."
+    return f"Matrix operators take {share:.0%} of the time. A mark grows with its share.{edge}"
+
+
+def _draw_time(axes: Axes, by_unit: Mapping[str, float], looks: Mapping[str, Look]) -> None:
+    """It is also the roofline's legend."""
+    total_s = sum(by_unit.values())
+    for place, (unit, seconds) in enumerate(by_unit.items()):
+        colour, marker = looks.get(unit, Look(NEUTRAL_COLOUR, "."))
+        axes.bar_label(axes.barh(place, seconds / total_s, 0.6, color=colour), [f"{seconds / total_s:.1%}"], padding=3)
+        axes.scatter(-0.09, place, c=colour, marker=marker, ec="0.15", lw=0.4)
+    axes.set(xlim=(-0.18, 1.4), ylim=(max(len(by_unit), 8) - 0.5, -0.6), xticks=[])
+    axes.set_yticks(range(len(by_unit)), list(by_unit))
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+    axes.set_title("time by limiting unit", loc="left", fontsize=10)
+
+
+def _short(name: str) -> str:
+    return name if len(name) <= 32 else f"…{name[-31:]}"
