@@ -34,6 +34,16 @@ def within(counts: Tensor, length: int) -> Tensor:
     return torch.arange(length) < counts[:, None]
 
 
+def mask(counts: Tensor, length: int) -> Tensor:
+    """float32 [..., length]: `counts` ones, and then zeros. Multiplying by it is far faster than selecting."""
+    return (counts.float()[..., None] - torch.arange(length)).clamp_(0, 1)
+
+
+def _runs(flat: Tensor, starts: Tensor, length: int) -> Tensor:
+    """[..., length] from each start."""
+    return flat.unfold(0, length, 1).index_select(0, starts.flatten()).view(*starts.shape, length)
+
+
 class Matrix:
     """A tensor in main memory, which hands out blocks."""
 
@@ -48,7 +58,9 @@ class Matrix:
         """What lies past `bottom` or `right` is padding."""
         row = top[:, None] + torch.arange(most(rows))
         values = self.rows_at(row, within(rows.clamp(max=bottom - top), row.shape[1]), left, most(columns))
-        values *= within(columns.clamp(max=right - left), values.shape[2])[:, None].float()
+        real_columns = columns.clamp(max=right - left)
+        if real_columns.min() < values.shape[2]:
+            values *= mask(real_columns, values.shape[2])[:, None]
         return Block(values, rows, columns, self.element_bytes)
 
     def rows_at(self, row: Tensor, is_real: Tensor, left: Tensor, length: int) -> Tensor:
@@ -57,7 +69,7 @@ class Matrix:
         if len(self._flat) < end + length:
             self._flat = torch.nn.functional.pad(self._flat, (0, length))
         starts = torch.where(is_real, (row * self.width + left[:, None]).clamp(max=end), end)
-        return self._flat.unfold(0, length, 1)[starts.long()]
+        return _runs(self._flat, starts.long(), length)
 
 
 class Results:
@@ -73,7 +85,8 @@ class Results:
         row, column = torch.arange(values.shape[1]), torch.arange(values.shape[2])
         starts = torch.where(row < rows[:, None], ((design * height + top.long())[:, None] + row) * width, spare)
         offsets = torch.where(column < columns[:, None], left.long()[:, None] + column, spare)
-        self._flat.scatter_add_(0, (starts[:, :, None] + offsets[:, None]).clamp_(max=spare).view(-1), values.flatten())
+        places = (starts[:, :, None] + offsets[:, None]).clamp_(max=spare)
+        self._flat.scatter_add_(0, places.view(-1), values.flatten())
 
     @property
     def values(self) -> Tensor:
@@ -91,19 +104,18 @@ def product_in_passes(a: Block, b: Block, depth: Tensor, formats: Formats) -> Te
     if passes == 1:
         return one_pass(a.values, b.values)
     if (depth == longest).all():
-        parts = zip(a.values.split(longest, 2), b.values.split(longest, 1), strict=True)
-        sums = one_pass(*next(parts))
-        for left, right in parts:
-            sums += one_pass(left, right)
-        return sums
-
-    sums = a.values.new_zeros(len(depth), a.values.shape[1], b.values.shape[2])
-    sums = sums.int() if formats.is_int8 else sums
-    for number in range(passes):
-        (job,) = torch.where(number * depth < a.columns)
-        place = (number * depth[job]).long()[:, None] + torch.arange(most(depth[job]))
-        is_real = within(depth[job], place.shape[1]) & (place < length)
-        place = place.clamp(max=length - 1)
-        left, right = a.values.mT[job[:, None], place].mT, b.values[job[:, None], place].mul_(is_real[..., None])
-        sums.index_add_(0, job, one_pass(left, right))
+        parts = (one_pass(*pair) for pair in zip(a.values.split(longest, 2), b.values.split(longest, 1), strict=True))
+    else:
+        # Every job's pass lies in the same window of k, and a mask leaves it its own part.
+        spans = [(number * depth, (number + 1) * depth) for number in range(passes)]
+        windows = [
+            slice(int(start[start < a.columns].min()), int(end.minimum(a.columns).max())) for start, end in spans
+        ]
+        parts = (
+            one_pass(a.values[..., k] * (mask(end, length) - mask(start, length))[:, None, k], b.values[:, k])
+            for (start, end), k in zip(spans, windows, strict=True)
+        )
+    sums = next(parts)
+    for part in parts:
+        sums += part
     return sums

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
-BATCH_ELEMENTS = 1 << 22  # of the blocks that one batch of jobs holds
+BATCH_ELEMENTS = 1 << 21  # of the blocks that one batch of jobs holds
 STEP_OVERHEAD_ELEMENTS = 1 << 19  # that could be moved in the time that Python takes over one step of a batch
 
 Record = TypeVar("Record", bound=tuple[Any, ...])

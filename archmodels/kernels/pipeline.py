@@ -16,7 +16,7 @@ from archmodels.tensors import ceil_div
 class Waves(NamedTuple):
     """Jobs dealt to all cores, and what is left to a last wave."""
 
-    count: Tensor
+    total: Tensor
     first_cores: Tensor
     last_cores: Tensor
 

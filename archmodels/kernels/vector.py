@@ -51,8 +51,8 @@ class Stream(NamedTuple):
         latency: Tensor,
     ) -> Tensor:
         """`computes` is a job's in an early sweep and in the last. Other pairs are a full wave's and the last's."""
-        statistics = streamed_cycles(self.waves.count, computes[0], loads, None, latency)
-        return (self.sweeps - 1) * statistics + streamed_cycles(self.waves.count, computes[1], loads, stores, latency)
+        statistics = streamed_cycles(self.waves.total, computes[0], loads, None, latency)
+        return (self.sweeps - 1) * statistics + streamed_cycles(self.waves.total, computes[1], loads, stores, latency)
 
 
 def stream_rows(op: Vector[Tensor], tile: VectorTile, cores: Tensor) -> Stream:

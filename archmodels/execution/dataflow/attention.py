@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from archmodels.dtypes import ACCUMULATOR_BYTES
-from archmodels.execution.blocks import Block, Matrix, Results, most, within
+from archmodels.execution.blocks import Block, Matrix, Results, mask, most, within
 from archmodels.execution.dataflow.sizes import MOST_ELEMENTS, shrink
 from archmodels.execution.formats import FP32_TOLERANCE, LARGEST, ROUNDING, Formats, round_to, unit_of
 from archmodels.execution.jobs import Jobs, batches, list_jobs, pieces, take
@@ -21,6 +21,7 @@ from archmodels.workloads.layers import SOFTMAX
 from archmodels.workloads.operators import Attention
 
 NO_SCORE = -1e30
+LEAST_EXPONENT = -60.0  # below it a weight is nothing in any format, and exp is slow
 ROUNDINGS_ALLOWED = {"int8": 8.0, "fp8": 1.5, "fp16": 2.0, "bf16": 2.0}  # int8's is absolute, and most of P is small
 
 
@@ -145,64 +146,73 @@ class _Tensors:
             size = {"k": shape.kv_bytes, "v": shape.kv_bytes, "log_sum": ACCUMULATOR_BYTES}.get(name, shape.input_bytes)
             self.matrices[name] = Matrix(values.flatten(0, -2) / self.units[name], size)
         self.results = {name: Results(machine.designs, *values.shape) for name, values in problem.expected.items()}
-        self.partials: list[tuple[Tensor, Tensor, Tensor, Tensor]] = []  # row, largest score, sum, weighted values
+        self.partials: list[tuple[Tensor, ...]] = []  # row, largest score, sum, weighted values
 
     def finish(self) -> dict[str, Tensor]:
         if self.shape.backward:
             return {name: result.values for name, result in self.results.items()}
-        row, largest, sums, values = map(torch.cat, zip(*self.partials, strict=True))
         output = self.results["output"].values.flatten(0, 1)
-        top = torch.full((len(output),), NO_SCORE).scatter_reduce_(0, row, largest, "amax")
-        weight = torch.exp(largest - top[row])
-        output.index_add_(0, row, values * weight[:, None])
-        output /= torch.zeros_like(top).index_add_(0, row, sums * weight)[:, None]
+        top, total = torch.full((len(output), 1), NO_SCORE), torch.zeros(len(output), 1)
+        for row, largest, _, _ in self.partials:
+            top.scatter_reduce_(0, row[:, None], largest, "amax")
+        for row, largest, exponentials, sums in self.partials:
+            weight = torch.exp(largest - top[row])
+            total.scatter_add_(0, row[:, None], exponentials * weight)
+            output.scatter_add_(0, row[:, None].expand_as(sums), sums.mul_(weight))
+        output /= total
         return {"output": self.results["output"].values}
+
+
+class _Half:
+    """One row block of each job: what it loaded, and its online softmax."""
+
+    def __init__(self, top: Tensor, kept: dict[str, Block], width: int) -> None:
+        self.top, self.kept = top.clone(), kept
+        self.sums = torch.zeros(*kept["q"].values.shape[:2], width)
+        self.largest = torch.full_like(self.sums[..., :1], NO_SCORE)
+        self.exponentials = torch.zeros_like(self.largest)
+
+    def swap(self, other: "_Half", jobs: Tensor) -> None:
+        for mine, theirs in zip(self._state(), other._state(), strict=True):
+            mine[jobs], theirs[jobs] = theirs[jobs], mine[jobs]
+
+    def _state(self) -> list[Tensor]:
+        return [self.top, self.sums, self.largest, self.exponentials, *(block.values for block in self.kept.values())]
 
 
 class _Batch:
     def __init__(self, tensors: _Tensors, jobs: Jobs, cut: Cut, core: AttentionCore) -> None:
         self.tensors, self.jobs, self.cut, self.core, shape = tensors, jobs, cut, core, tensors.shape
-        self.shape, self.all_rows = shape, shape.queries * shape.heads_per_group
+        self.shape, self.all_rows, self.zero = shape, shape.queries * shape.heads_per_group, torch.zeros_like(cut.rows)
         place, self.split = jobs.number // cut.splits % cut.group_jobs, jobs.number % cut.splits
         self.group = jobs.number // (cut.splits * cut.group_jobs)
         # The middle block of an odd number has no partner, and its job's second half lies past the last row.
-        partner = torch.where(
-            (cut.halves > 1) & (2 * place + 1 < cut.row_blocks), cut.row_blocks - 1 - place, cut.row_blocks
-        )
-        self.tops = torch.stack([place, partner][: most(cut.halves)]) * cut.rows  # [halves, J]
-        seen = pieces(pieces((self.tops[0] + cut.rows).clamp(max=self.all_rows), shape.heads_per_group), cut.keys)
-        self.first_half_steps = torch.where(cut.halves > 1, seen, jobs.steps)
-        self.width = int(shape.key_dim if shape.backward else shape.value_dim)
+        has_partner = (cut.halves > 1) & (2 * place + 1 < cut.row_blocks)
+        partner = torch.where(has_partner, cut.row_blocks - 1 - place, cut.row_blocks)
+        tokens = pieces(((place + 1) * cut.rows).clamp(max=self.all_rows), shape.heads_per_group)
+        self.first_half_steps = torch.where(cut.halves > 1, pieces(tokens, cut.keys), torch.inf)
 
+        self.width = int(shape.key_dim if shape.backward else shape.value_dim)
         names = ("q", "gradient", "output", "log_sum") if shape.backward else ("q",)
-        self.kept = {name: [self._block(name, self.all_rows, top, cut.rows) for top in self.tops] for name in names}
-        self.sums = torch.zeros(*self.tops.shape, most(cut.rows), self.width)
-        self.largest = torch.full((*self.sums.shape[:3], 1), NO_SCORE)
-        self.exponentials = torch.zeros_like(self.largest)
+        self.halves = [
+            _Half(top, {name: self._block(name, self.all_rows, top, cut.rows) for name in names}, self.width)
+            for top in (place * cut.rows, partner * cut.rows)[: most(cut.halves)]
+        ]
 
     def run(self) -> None:
-        shape, cut, core, zero = self.shape, self.cut, self.core, torch.zeros_like(self.split)
-        sizes = [blocks[0].size_bytes * cut.halves for blocks in self.kept.values()]
+        shape, cut, core, current = self.shape, self.cut, self.core, self.halves[0]
+        sizes = [block.size_bytes * cut.halves for block in current.kept.values()]
         for step in range(most(self.jobs.steps)):
             core.begin(step)
             if step == 0:
-                core.load_queries(sum(sizes[:2], zero), sum(sizes[2:], zero))
-            self._step(step)
+                core.load_queries(sum(sizes[:2], self.zero), sum(sizes[2:], self.zero))
+            elif (turning := self.first_half_steps == step).any():
+                current.swap(self.halves[1], turning)
+            self._step(step, current)
             core.end()
+        for half in self.halves:
+            self._store(half)
 
-        for half, top in enumerate(self.tops):
-            real_rows, first = cut.rows.clamp(max=self.all_rows - top), self.group * self.all_rows + top
-            if shape.backward:
-                self.tensors.results["dq"].add(
-                    self.sums[half], self.jobs.design, first, zero, real_rows, zero + self.width
-                )
-            else:
-                is_real = within(real_rows, self.sums.shape[2])
-                row = (self.jobs.design * shape.groups * self.all_rows + first).long()[:, None] + torch.arange(
-                    is_real.shape[1]
-                )
-                parts = (row, self.largest[half, ..., 0], self.exponentials[half, ..., 0], self.sums[half])
-                self.tensors.partials.append(tuple(part[is_real] for part in parts))  # type: ignore[arg-type]
         # A split job leaves fp32 sums with their two statistics; the merge reads them and writes the output.
         rows, is_split, width = cut.rows * cut.halves, cut.splits > 1, shape.key_dim + shape.value_dim
         finished, partial = rows * self.width * shape.input_bytes, rows * (self.width + 2) * ACCUMULATOR_BYTES
@@ -210,77 +220,72 @@ class _Batch:
         merged, sums = (partial + finished / cut.splits) * is_split, rows * self.width
         core.write_back(Output(sums, torch.where(is_split, partial, finished), appended, merged, 2 * sums * is_split))
 
-    def _block(self, name: str, length: float, top: Tensor, rows: Tensor, end: Tensor | None = None) -> Block:
-        matrix, first, zero = self.tensors.matrices[name], self.group * length, torch.zeros_like(top)
-        return matrix.block(
-            first + top, zero, rows, zero + matrix.width, first + (length if end is None else end), matrix.width
-        )
+    def _store(self, half: _Half) -> None:
+        design, first = self.jobs.design, self.group * self.all_rows + half.top
+        real_rows = self.cut.rows.clamp(max=self.all_rows - half.top)
+        if self.shape.backward:
+            self.tensors.results["dq"].add(half.sums, design, first, self.zero, real_rows, self.zero + self.width)
+            return
+        job, row = torch.where(within(real_rows, half.sums.shape[1]))
+        place, parts = job * half.sums.shape[1] + row, (half.largest, half.exponentials, half.sums)
+        output_row = (design * self.shape.groups * self.all_rows + first).long()[job] + row
+        self.tensors.partials.append((output_row, *(part.flatten(0, 1).index_select(0, place) for part in parts)))
 
-    def _step(self, step: int) -> None:
-        shape, cut, core, units = self.shape, self.cut, self.core, self.tensors.units
-        is_second = (step >= self.first_half_steps) & (cut.halves > 1)
-        at = (is_second.long(), torch.arange(len(is_second)))
-        kept = {
-            name: blocks[0]._replace(values=torch.where(is_second[:, None, None], blocks[-1].values, blocks[0].values))
-            for name, blocks in self.kept.items()
-        }
-        offset = (step - is_second * self.first_half_steps) * cut.keys
+    def _block(self, name: str, length: float, top: Tensor, rows: Tensor, end: Tensor | None = None) -> Block:
+        matrix, first = self.tensors.matrices[name], self.group * length
+        bottom = first + (length if end is None else end)
+        return matrix.block(first + top, self.zero, rows, self.zero + matrix.width, bottom, matrix.width)
+
+    def _step(self, step: int, half: _Half) -> None:
+        shape, cut, core, units, kept = self.shape, self.cut, self.core, self.tensors.units, half.kept
+        offset = torch.where(step < self.first_half_steps, step, step - self.first_half_steps) * cut.keys
         first_key, end = self.split * cut.span + offset, ((self.split + 1) * cut.span).clamp(max=shape.keys)
         k, v = (self._block(name, shape.keys, first_key, cut.keys, end) for name in ("k", "v"))
         loaded = cut.keys if shape.causal or shape.backward else (cut.span - offset).clamp(min=0).minimum(cut.keys)
-        core.load_keys(
-            k._replace(rows=loaded).size_bytes + v._replace(rows=loaded).size_bytes, k.size_bytes + v.size_bytes
-        )
+        slot_bytes = k.size_bytes + v.size_bytes
+        core.load_keys(slot_bytes / cut.keys * loaded, slot_bytes)
 
-        row, key = (
-            self.tops[at][:, None] + torch.arange(self.sums.shape[2]),
-            first_key[:, None] + torch.arange(most(cut.keys)),
-        )
-        real_keys = torch.minimum(cut.keys, end - first_key) * (step < self.jobs.steps)
-        visible = (within(cut.rows, row.shape[1]) & (row < self.all_rows))[..., None] & within(real_keys, key.shape[1])[
-            :, None
-        ]
+        real_keys, height = torch.minimum(cut.keys, end - first_key) * (step < self.jobs.steps), half.sums.shape[1]
+        seen = real_keys[:, None] * within(cut.rows.clamp(max=self.all_rows - half.top), height)
         if shape.causal:
-            visible &= key[:, None] <= (row // shape.heads_per_group)[..., None]
+            token = (half.top[:, None] + torch.arange(height)) // shape.heads_per_group
+            seen = seen.minimum(token + 1 - first_key[:, None])
         # Making the scores again is the price of the backward pass, not useful work.
         useful_depth = (shape.key_dim + shape.value_dim) * (1 + shape.backward)
-        self.tensors.machine.multiplied(self.jobs.design, visible.sum((1, 2)).double() * useful_depth)
+        self.tensors.machine.multiplied(self.jobs.design, seen.clamp(min=0).sum(1) * useful_depth)
 
-        scale = shape.key_dim**-0.5
-        scores = core.product(kept["q"], core.transpose(k), by_key=False) * (units["q"] * units["k"] * scale)
-        scores, ops = scores.where(visible, NO_SCORE), cut.rows * (cut.keys * SOFTMAX.ops + 2 * self.width)
+        scale, visible = shape.key_dim**-0.5, mask(seen, k.values.shape[1])
+        scores = core.product(kept["q"], core.transpose(k), by_key=False).float()
+        scores.mul_(units["q"] * units["k"] * scale).add_(1 - visible, alpha=NO_SCORE)
+        ops = cut.rows * (cut.keys * SOFTMAX.ops + 2 * self.width)
+        largest = kept["log_sum"].values if shape.backward else half.largest.maximum(scores.amax(2, keepdim=True))
+        weights = scores.sub_(largest).clamp_(min=LEAST_EXPONENT).exp_().mul_(visible)
+        core.take_weights(Block(weights, cut.rows, cut.keys, shape.input_bytes))
         if shape.backward:
             gradient = kept["gradient"]
-            weights = torch.exp(scores - kept["log_sum"].values)
             to_weights = core.product(gradient, core.transpose(v), by_key=False) * (units["gradient"] * units["v"])
             expected = (gradient.values * units["gradient"] * kept["output"].values).sum(2, keepdim=True)
             to_scores = weights * (to_weights - expected) * scale
-            for values in (weights, to_scores):
-                core.take_weights(Block(values, cut.rows, cut.keys, shape.input_bytes))
-            self.sums[at] += self._weigh(to_scores, k, units["k"], by_key=False)
+            core.take_weights(Block(to_scores, cut.rows, cut.keys, shape.input_bytes))
+            half.sums += self._weigh(to_scores, k, units["k"], by_key=False)
             for name, values, other in (("dk", to_scores, "q"), ("dv", weights, "gradient")):
                 part, columns = self._weigh(values, kept[other], units[other], by_key=True), kept[other].columns
                 top = self.group * shape.keys + first_key
-                self.tensors.results[name].add(part, self.jobs.design, top, torch.zeros_like(top), real_keys, columns)
+                self.tensors.results[name].add(part, self.jobs.design, top, self.zero, real_keys, columns)
                 core.add_to_memory(cut.keys * columns * ACCUMULATOR_BYTES)
                 ops = ops + cut.keys * columns
         else:
-            largest = torch.maximum(self.largest[at], scores.amax(2, keepdim=True))
-            weights, fading = torch.exp(scores - largest) * visible, torch.exp(self.largest[at] - largest)
-            core.take_weights(Block(weights, cut.rows, cut.keys, shape.input_bytes))
-            self.largest[at] = largest
-            self.exponentials[at] = self.exponentials[at] * fading + weights.sum(2, keepdim=True)
-            self.sums[at] = self.sums[at] * fading + self._weigh(weights, v, units["v"], by_key=False)
+            fading, half.largest = (half.largest - largest).clamp_(min=LEAST_EXPONENT).exp_(), largest
+            half.exponentials = half.exponentials * fading + weights.sum(2, keepdim=True)
+            half.sums = self._weigh(weights, v, units["v"], by_key=False).addcmul_(half.sums, fading)
         core.vector_work(ops, cut.rows * self.width * ACCUMULATOR_BYTES)
 
     def _weigh(self, weights: Tensor, other: Block, unit: float, *, by_key: bool) -> Tensor:
         """P or dS, or its transpose, times a block. Each row is scaled to fill its format, and rounded."""
-        block, name = (
-            Block(weights, self.cut.rows, self.cut.keys, self.shape.input_bytes),
-            self.tensors.formats.activation,
-        )
+        block = Block(weights, self.cut.rows, self.cut.keys, self.shape.input_bytes)
+        name = self.tensors.formats.activation
         block = self.core.transpose(block) if by_key else block
         top = LARGEST.get(name, 1.0)
         scales = block.values.abs().amax(2, keepdim=True).clamp(min=1e-30) / top
         codes = block._replace(values=round_to(block.values / scales, name, top))
-        return self.core.product(codes, other, by_key=by_key) * (scales * unit)
+        return self.core.product(codes, other, by_key=by_key).float().mul_(scales * unit)

@@ -19,7 +19,8 @@ Formula: TypeAlias = Callable[[Tensor, Tensor, list[Tensor]], Tensor]
 
 class Statistic(NamedTuple):
     of: Formula
-    reduce: str = "mean"  # or "amax"
+    reduce: str = "mean"  # or "sum" or "amax"
+    for_gradient: bool = False  # these come last
 
 
 class Function(NamedTuple):
@@ -82,10 +83,6 @@ def _pool(size: int) -> Function:
     )
 
 
-def _normalized(x: Tensor, stats: list[Tensor]) -> Tensor:
-    return (x - stats[0]) * torch.rsqrt(stats[1] + EPSILON)
-
-
 def _layer_norm_gradient(x: Tensor, g: Tensor, stats: list[Tensor]) -> Tensor:
     mean, variance, mean_g, covariance = stats
     return GAIN * torch.rsqrt(variance + EPSILON) * (g - mean_g - (x - mean) * covariance / (variance + EPSILON))
@@ -104,20 +101,20 @@ _NAMED = {
             (Statistic(lambda x, g, stats: x, "amax"),),
             (
                 Statistic(lambda x, g, stats: torch.exp(x - stats[0]), "sum"),
-                Statistic(lambda x, g, stats: torch.exp(x - stats[0]) * g, "sum"),
+                Statistic(lambda x, g, stats: torch.exp(x - stats[0]) * g, "sum", for_gradient=True),
             ),
         ),
     ),
     "layer_norm": Function(
         reference=lambda x, side: GAIN * functional.layer_norm(x, x.shape[-1:], eps=EPSILON) + BIAS,
-        value=lambda x, side, stats: GAIN * _normalized(x, stats) + BIAS,
+        value=lambda x, side, stats: (x - stats[0]).mul_(GAIN * torch.rsqrt(stats[1] + EPSILON)).add_(BIAS),
         gradient=_layer_norm_gradient,
         passes=(
             (Statistic(lambda x, g, stats: x),),
             (
                 Statistic(lambda x, g, stats: (x - stats[0]) ** 2),
-                Statistic(lambda x, g, stats: g),
-                Statistic(lambda x, g, stats: g * (x - stats[0])),
+                Statistic(lambda x, g, stats: g, for_gradient=True),
+                Statistic(lambda x, g, stats: g * (x - stats[0]), for_gradient=True),
             ),
         ),
     ),
@@ -125,7 +122,7 @@ _NAMED = {
         reference=lambda x, side: GAIN * functional.rms_norm(x, x.shape[-1:], eps=EPSILON),
         value=lambda x, side, stats: GAIN * x * torch.rsqrt(stats[0] + EPSILON),
         gradient=lambda x, g, stats: GAIN * torch.rsqrt(stats[0] + EPSILON) * (g - x * stats[1] / (stats[0] + EPSILON)),
-        passes=((Statistic(lambda x, g, stats: x * x), Statistic(lambda x, g, stats: g * x)),),
+        passes=((Statistic(lambda x, g, stats: x * x), Statistic(lambda x, g, stats: g * x, for_gradient=True)),),
     ),
     "gelu": Function(
         reference=lambda x, side: functional.gelu(x, approximate="tanh"),

@@ -5,8 +5,9 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from archmodels.execution.blocks import Block, Matrix, Results, within
+from archmodels.execution.blocks import Block, Matrix, Results, mask, most
 from archmodels.execution.dataflow.functions import Function, find_function
 from archmodels.execution.dataflow.sizes import MOST_ELEMENTS, shrink
 from archmodels.execution.formats import FP32_TOLERANCE, Formats, round_to
@@ -15,6 +16,7 @@ from archmodels.execution.machine import Machine
 from archmodels.execution.records import Problem
 from archmodels.workloads.operators import Vector
 
+LOWEST = -1e30
 FLAT_COLUMNS = 128  # of a core's buffer, where rows do not matter
 
 
@@ -46,10 +48,10 @@ def draw(shape: Vector[float], formats: Formats, generator: torch.Generator) -> 
     return Problem(shape, formats, {"x": x, "side": side}, {"output": result.flatten()}, FP32_TOLERANCE, least_rms)
 
 
-def layout(shape: Vector[float], flat_columns: int) -> tuple[int, int]:
+def layout(shape: Vector[float]) -> tuple[int, int]:
     """Rows and columns. Only a reduction keeps its own."""
     elements = int(shape.rows * shape.columns)
-    columns = int(shape.columns) if shape.passes > 1 else min(elements, flat_columns)
+    columns = int(shape.columns) if shape.passes > 1 else min(elements, FLAT_COLUMNS)
     return -(-elements // columns), columns
 
 
@@ -57,58 +59,70 @@ def layout(shape: Vector[float], flat_columns: int) -> tuple[int, int]:
 OnPass = Callable[[Jobs, int, Block, Tensor, bool], None]
 
 
+class _Blocks:
+    """A batch of jobs, and what they have loaded."""
+
+    def __init__(self, jobs: Jobs, rows: Tensor, columns: Tensor, sources: list[Matrix]) -> None:
+        self.jobs, self.sources, self.sizes, x = jobs, sources, (rows, columns), sources[0]
+        row_pieces = pieces(x.width, columns)
+        self.in_pieces, self.corner = (
+            row_pieces > 1,
+            (jobs.number // row_pieces * rows, jobs.number % row_pieces * columns),
+        )
+        self.real = (rows.clamp(max=x.height - self.corner[0]), columns.clamp(max=x.width - self.corner[1]))
+        row = (self.corner[0].long()[:, None] + torch.arange(most(rows))).clamp(max=x.height - 1)
+        self.row = (jobs.design * x.height)[:, None] + row  # among all designs' rows
+        self.load()
+
+    def load(self) -> None:
+        self.blocks = [each.block(*self.corner, *self.sizes, each.height, each.width) for each in self.sources]
+
+    def gather(self, values: Tensor, reduce: str, merged: Tensor) -> None:
+        """Adds each row's real elements to its statistic."""
+        real_rows, real_columns = mask(self.real[0], values.shape[1]), mask(self.real[1], values.shape[2])[:, None]
+        if reduce == "amax":
+            found = torch.add(values, 1 - real_columns, alpha=LOWEST).amax(2) + (1 - real_rows) * LOWEST
+        else:
+            found = (values * real_columns).sum(2).where(real_rows > 0, 0.0)
+            found = found / self.sources[0].width if reduce == "mean" else found
+        merged.scatter_reduce_(0, self.row.flatten(), found.flatten(), "amax" if reduce == "amax" else "sum")
+
+
 def run_passes(
     machine: Machine, problem: Problem, rows: Tensor, columns: Tensor, cores: Tensor, on_pass: OnPass
 ) -> dict[str, Tensor]:
     """Blocks of at most rows x columns, [D] each. A row's statistics are merged from its pieces between passes."""
     shape, function = problem.shape, _function(problem.shape)
-    elements, (height, width) = int(shape.rows * shape.columns), layout(shape, FLAT_COLUMNS)
-    x, side = (
-        Matrix(
-            torch.nn.functional.pad(problem.inputs[name].flatten(), (0, height * width - elements)).view(-1, width),
-            size,
-        )
-        for name, size in (("x", shape.input_bytes), ("side", shape.side_bytes))
-    )
-    rows, columns = rows.clamp(max=height), columns.clamp(max=width)
-    row_pieces, one = pieces(width, columns), torch.ones_like(rows)
-    everyone = list_jobs(pieces(height, rows) * row_pieces, one, cores)
-    indices, output = list(batches(everyone, rows, columns, one)), Results(machine.designs, height, width)
+    elements, (height, width) = int(shape.rows * shape.columns), layout(shape)
+    sources = [
+        Matrix(functional.pad(problem.inputs[name].flatten(), (0, height * width - elements)).view(-1, width), size)
+        for name, size in (("x", shape.input_bytes), ("side", shape.side_bytes))[: 1 + (shape.side_bytes > 0)]
+    ]
+    rows, columns, one = rows.clamp(max=height), columns.clamp(max=width), torch.ones_like(rows)
+    jobs = list_jobs(pieces(height, rows) * pieces(width, columns), one, cores)
+    groups = [take(jobs, index) for index in batches(jobs, rows, columns, one)]
+    held = [_Blocks(some, rows[some.design], columns[some.design], sources) for some in groups]
 
     stats: list[Tensor] = []
+    output = Results(machine.designs, height, width)
     for number in range(int(shape.passes)):
         is_last = number == shape.passes - 1
         wanted = function.passes[number] if number < len(function.passes) else ()
-        found = [torch.full((machine.designs * height,), -math.inf if s.reduce == "amax" else 0.0) for s in wanted]
-        for index in indices:
-            jobs = take(everyone, index)
-            design = jobs.design
-            top, left = (
-                jobs.number // row_pieces[design] * rows[design],
-                jobs.number % row_pieces[design] * columns[design],
-            )
-            block, beside = (m.block(top, left, rows[design], columns[design], height, width) for m in (x, side))
-            real_rows, real_columns = block.rows.clamp(max=height - top), block.columns.clamp(max=width - left)
-            is_real = (
-                within(real_rows, block.values.shape[1])[..., None]
-                & within(real_columns, block.values.shape[2])[:, None]
-            )
-            row = (design * height)[:, None] + (top.long()[:, None] + torch.arange(is_real.shape[1])).clamp(
-                max=height - 1
-            )
-            arguments = (block.values, beside.values, [known[row][..., None] for known in stats])
+        wanted = tuple(statistic for statistic in wanted if shape.backward or not statistic.for_gradient)
+        found = [torch.full((machine.designs * height,), LOWEST * (each.reduce == "amax")) for each in wanted]
+        for batch in held:
+            if number and batch.in_pieces.any():
+                batch.load()
+            x, *side = batch.blocks
+            known = [statistic[batch.row][..., None] for statistic in stats]
+            arguments = (x.values, side[0].values if side else torch.zeros(()), known)
             for statistic, merged in zip(wanted, found, strict=True):
-                values = statistic.of(*arguments)
-                if statistic.reduce == "amax":
-                    merged.scatter_reduce_(0, row.flatten(), values.where(is_real, -math.inf).amax(2).flatten(), "amax")
-                else:
-                    sums = values.where(is_real, 0.0).sum(2).flatten()
-                    merged.index_add_(0, row.flatten(), sums / width if statistic.reduce == "mean" else sums)
+                batch.gather(statistic.of(*arguments), statistic.reduce, merged)
             if is_last:
                 values = (function.gradient if shape.backward else function.value)(*arguments)
-                output.add(values, design, top, left, real_rows, real_columns)
-            both = block._replace(element_bytes=block.element_bytes + beside.element_bytes)
-            on_pass(jobs, number, both, row_pieces[design] > 1, is_last)
+                output.add(values, batch.jobs.design, *batch.corner, *batch.real)
+            both = x._replace(element_bytes=sum(block.element_bytes for block in batch.blocks))
+            on_pass(batch.jobs, number, both, batch.in_pieces, is_last)
         stats += found
-    result = output.values.flatten(1)[:, :elements]
-    return {"output": result if shape.backward else result.unflatten(1, (-1, function.inputs_per_output)).sum(2)}
+    result, run = output.values.flatten(1)[:, :elements], 1 if shape.backward else function.inputs_per_output
+    return {"output": result if run == 1 else result.unflatten(1, (-1, run)).sum(2)}

@@ -53,7 +53,7 @@ class AiCore(MeshCore):
 
     def exchange(self, size_bytes: Tensor) -> Tensor:
         """Cycles to take results between cube and vector unit, through the shared buffer if they are separate cores."""
-        cycles_per_byte = self.chip.exchange_cycles_per_byte
+        cycles_per_byte: Tensor = self.chip.exchange_cycles_per_byte
         self.moved(2 * size_bytes, "unified_buffer")
         self.moved(2 * size_bytes * (cycles_per_byte > 0), "llc")
         return size_bytes * cycles_per_byte

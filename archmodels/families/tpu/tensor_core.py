@@ -39,12 +39,12 @@ class GemmTile(NamedTuple):
 
 
 GEMM_TILES = (
-    *((32, 128, 128), (128, 128, 128), (128, 128, 512), (128, 256, 256), (256, 128, 256), (256, 256, 256)),
-    *((128, 128, 2048), (128, 512, 512), (128, 512, 2048), (128, 1024, 1024), (128, 2048, 1024), (256, 256, 1024)),
-    *((256, 512, 512), (256, 1024, 512), (256, 2048, 2048), (512, 128, 512), (512, 256, 512), (512, 512, 128)),
-    *((512, 512, 512), (512, 512, 2048), (512, 1024, 512), (512, 2048, 512), (768, 768, 512), (1024, 256, 1024)),
-    *((1024, 512, 512), (1024, 1024, 256), (1024, 1024, 1024), (1024, 2048, 512), (2048, 128, 1024), (2048, 512, 1024)),
-    *((2048, 1024, 512), (2048, 2048, 1024), (4096, 256, 512), (4096, 2048, 1024), (4096, 4096, 2048)),
+    *((32, 128, 128), (64, 1024, 256), (128, 128, 4096), (256, 256, 256)),
+    *((256, 4096, 256), (512, 128, 128), (512, 512, 256), (512, 512, 4096)),
+    *((512, 1024, 1024), (768, 768, 4096), (768, 2048, 256), (1024, 128, 256)),
+    *((1024, 256, 1024), (1024, 768, 1024), (1024, 1024, 2048), (1024, 2048, 128)),
+    *((2048, 256, 4096), (2048, 768, 512), (2048, 2048, 1024), (4096, 128, 128)),
+    *((4096, 128, 512), (4096, 128, 4096), (4096, 256, 512), (4096, 4096, 2048)),
 )
 
 
@@ -107,16 +107,16 @@ def _gemm(chip: Tpu, product: Product, routes: Routes, tile: GemmTile) -> Cost:
     )
     store = results * routes.cycles(op.side_bytes, 0.0, op.output_bytes)
     full, partial = (Wave(cores, cores * store) for cores in (waves.first_cores, waves.last_cores))
-    cycles = filled_waves_cycles(job, waves.count, full, partial, chip.latency_cycles)
+    cycles = filled_waves_cycles(job, waves.total, full, partial, chip.latency_cycles)
 
     def account() -> Usage:
         (input_bytes, weight_bytes), all_results = cut.panel_bytes(), cut.jobs * results
         moved = (cut.jobs * input_bytes + all_results * op.side_bytes, cut.jobs * weight_bytes)
-        units = zip(("mxu", "vpu", "vmem"), whole, last, (0.0, vpu, vmem), strict=True)
+        units = zip(("mxu", "vpu", "vmem"), whole, last, (torch.zeros_like(vpu), vpu, vmem), strict=True)
         busy = {unit: (cut.k_steps - 1) * each + short + after for unit, each, short, after in units}
         ops = cut.jobs * busy["vpu"] * chip.vector_alus
         touched = cut.jobs * (op.k * depth_bytes + cut.k_steps * sum_bytes) + all_results * result_bytes
-        busy = {unit: waves.count * each for unit, each in busy.items()}
+        busy = {unit: waves.total * each for unit, each in busy.items()}
         return usage(chip, routes, (*moved, all_results * op.output_bytes), busy, ops, touched)
 
     # Two steps' operands, two tiles of sums, and two strips on their way out.
@@ -146,14 +146,14 @@ def _attention(chip: Tpu, op: Attention[Tensor], routes: Routes, tile: Attention
     full, partial = (Wave(cores, cores * store, cores * spill) for cores in (waves.first_cores, waves.last_cores))
     merge = sweep.merged_bytes * routes.output.cycles_per_byte + sweep.merged_sums.clamp(max=1) * chip.latency_cycles
     merge = merge + sweep.merged_sums * (MERGE_OPS / (chip.cores * chip.vector_alus))
-    cycles = filled_waves_cycles(job, waves.count, full, partial, chip.latency_cycles) + merge
+    cycles = filled_waves_cycles(job, waves.total, full, partial, chip.latency_cycles) + merge
 
     def account() -> Usage:
         kv_bytes = (sweep.steps - 1) * sweep.step_kv_bytes + sweep.last_keys * key_bytes + sweep.appended_bytes
         output_bytes = sweep.jobs * (sweep.output_bytes + sweep.steps * keys * gradient_bytes) + sweep.merged_bytes
         moved = (sweep.jobs * sweep.query_bytes, sweep.jobs * kv_bytes, output_bytes)
-        rounds, ops = waves.count * sweep.steps, sweep.jobs * (sweep.steps * sweep.step_vector_ops + sweep.sums)
-        busy = {"mxu": rounds * mxu, "vpu": rounds * vpu + waves.count * scaling, "vmem": rounds * vmem}
+        rounds, ops = waves.total * sweep.steps, sweep.jobs * (sweep.steps * sweep.step_vector_ops + sweep.sums)
+        busy = {"mxu": rounds * mxu, "vpu": rounds * vpu + waves.total * scaling, "vmem": rounds * vmem}
         return usage(chip, routes, moved, busy, ops + MERGE_OPS * sweep.merged_sums, sweep.jobs * sweep.steps * touched)
 
     tile_bytes = 2 * (sweep.query_bytes + sweep.step_kv_bytes) + step_result_bytes(op, sweep) + sweep.output_bytes

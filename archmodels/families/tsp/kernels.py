@@ -70,14 +70,14 @@ def _chained(
     if jobs is not None:
         waves = fill_waves(jobs, chip.engines)
         full, last = ((shared * engines).clamp(min=planes) for engines in (chip.engines, waves.last_cores))
-        cycles = (waves.count - 1) * full + last
+        cycles = (waves.total - 1) * full + last
 
     def account() -> Usage:
         count = 1.0 if jobs is None else jobs
         busy = {"mem": count * mem, "vxm": count * vxm, "sxm": count * sxm}
         if isinstance(install, Tensor):
             # Installing and multiplying take turns on a plane; the longer one names the limit.
-            all_planes, installing = waves.count * planes, install > multiply
+            all_planes, installing = waves.total * planes, install > multiply
             busy = {"weight_install": all_planes * installing, "mxm": all_planes * ~installing} | busy
         return Usage(busy, {"vector_op": count * vector_ops, "mem": count * moved, "across_die": count * moved})
 
