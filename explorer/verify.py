@@ -1,6 +1,5 @@
 """Executes the operators of one design, or of a run's front, and reports them against the cost models."""
 
-import logging
 import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -12,21 +11,21 @@ import torch
 from archmodels import evaluation
 from archmodels.execution.machine import BufferOverflow
 from archmodels.execution.records import Problem
+from archmodels.families.catalog import FAMILIES
 from archmodels.families.family import Family
 from archmodels.knobs import Designs
 from archmodels.presets.calibration import Calibration
-from archmodels.registry import models_hash
 from archmodels.verification.check import Check, can_execute, check, draw_problem, predict
 from archmodels.workloads.operators import FUNCTIONS, Vector
+from explorer.design import Design, designs_of, each_workload
 from explorer.errors import InputError, refusal
-from explorer.lookup import Subject, find_preset, find_workload, open_workload
+from explorer.lookup import Subject
 from explorer.record import Record
+from explorer.revisit import Revisit
 from explorer.timeline import Track
-from explorer.values import encode_fixed, parse_value
+from explorer.values import encode_fixed
 
 SIZES = ("groups", "m", "n", "k", "heads_per_group", "queries", "keys", "rows", "columns", "lookups", "bags", "width")
-
-log = logging.getLogger(__name__)
 
 
 class Verified(NamedTuple):
@@ -36,26 +35,14 @@ class Verified(NamedTuple):
 
 def verify_design(preset: str, workload: str, given: Mapping[str, object], calibration: Calibration) -> Verified:
     """Each operator of one chip's share runs alone, from and to main memory."""
-    found = calibration.apply(find_preset(preset))
-    model, files, knobs = open_workload(workload, given)
-    subject = Subject(found, model, files)
+    (design,) = designs_of([preset], workload, given, calibration)
+    found, model = design.subject.preset, design.subject.workload
     if not can_execute(found.family):
         raise InputError(
             f"{found.name} is of the {found.family.name} family, which has no executor. "
             "To compare it with measurements, use: archsweep validate"
         )
-    values = subject.values | {name: parse_value(subject.knob(name), value) for name, value in knobs.items()}
-    designs = evaluation.with_coefficients(found, encode_fixed(subject.knobs, values, torch.device("cpu")))
-    if "dtype" not in designs or not (operators := list(_operators(subject, designs))):
-        raise InputError(f"{model.name} only sends data between chips, so it has no kernel to execute.")
-
-    rows, tracks = [], []
-    for name, shape in operators:
-        problem = draw_problem(found.family, designs, shape)
-        row, checked = _run(found.family, designs, problem)
-        rows.append({"name": name, **_description(shape, problem.shape), **row})
-        if checked:
-            tracks.append(Track(name, checked.executed.timeline, float(designs["clock_ghz"])))
+    rows, tracks = _execute(design)
     summary = {"ok": all(row["ok"] for row in rows), "preset": found.name, "workload": model.name}
     return Verified(summary | {"operators": rows}, tracks)
 
@@ -63,27 +50,39 @@ def verify_design(preset: str, workload: str, given: Mapping[str, object], calib
 def verify_run(folder: Path, limit: int) -> Verified:
     """Up to `limit` designs, evenly spaced along the front; all of them if it is 0."""
     record = Record(folder.expanduser())
-    if record.manifest["models_hash"] != models_hash():
-        log.warning("%s was run with other models. Its designs are checked against today's.", folder)
-    front = record.front(record.objectives).to_pylist()
-    runnable = [row for row in front if can_execute(find_preset(row["preset"]).family)]
+    revisit, front = Revisit(record), record.front(record.objectives).to_pylist()
+    families = {family.name for family in FAMILIES.values() if can_execute(family)}
+    runnable = [row for row in front if row["family"] in families]
     if not runnable:
         cause = "no design on its front is of a family that has an executor" if front else "its front is empty"
         raise refusal(str(folder), f"there is nothing to verify: {cause}.")
     places = np.linspace(0, len(runnable) - 1, min(limit or len(runnable), len(runnable))).round().astype(int)
 
-    workload, calibration = record.sweep["workload"], Calibration(**record.sweep.get("calibration", {}))
     designs, operators, tracks = [], [], []
     for row in (runnable[place] for place in places):
-        names = Subject(find_preset(row["preset"]), find_workload(workload)).knobs
-        knobs = {name: row[name] for name in names if row.get(name) is not None}
-        report, own_tracks = verify_design(row["preset"], workload, knobs, calibration)
-        designs.append({"design_id": row["design_id"], "preset": row["preset"], "ok": report["ok"]})
-        operators += [{"design_id": row["design_id"], **operator} for operator in report["operators"]]
+        rows, own_tracks = _execute(revisit.design(row))
+        designs.append({"design_id": row["design_id"], "preset": row["preset"], "ok": all(one["ok"] for one in rows)})
+        operators += [{"design_id": row["design_id"], **operator} for operator in rows]
         tracks += [track._replace(name=f"design {row['design_id']}: {track.name}") for track in own_tracks]
     counts = {"front_designs": len(front), "designs_without_executor": len(front) - len(runnable)}
-    summary = {"ok": all(design["ok"] for design in designs), "workload": workload, **counts}
+    summary = {"ok": all(design["ok"] for design in designs), **counts}
     return Verified(summary | {"designs": designs, "operators": operators}, tracks)
+
+
+def _execute(design: Design) -> tuple[list[dict[str, Any]], list[Track]]:
+    rows, tracks = [], []
+    for label, (subject, values, _) in each_workload(design).items():
+        family = subject.preset.family
+        designs = evaluation.with_coefficients(subject.preset, encode_fixed(subject.knobs, values, torch.device("cpu")))
+        for own_name, shape in _operators(subject, designs):
+            name, problem = f"{label}: {own_name}" if label else own_name, draw_problem(family, designs, shape)
+            row, checked = _run(family, designs, problem)
+            rows.append({"name": name, **_description(shape, problem.shape), **row})
+            if checked:
+                tracks.append(Track(name, checked.executed.timeline, float(designs["clock_ghz"])))
+    if not rows:
+        raise InputError(f"{design.subject.workload.name} only sends data between chips: it has no kernel to execute.")
+    return rows, tracks
 
 
 def _operators(subject: Subject, designs: Designs) -> Iterator[tuple[str, Any]]:

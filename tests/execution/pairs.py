@@ -80,8 +80,11 @@ def random_check(preset, seed, count):
     if family.name == "davinci":
         knobs |= {"llc_mib": rng.choice([0.25, 1, 4, 192], 8 * count), "dies": rng.choice([1, 1, 2], 8 * count)}
         knobs |= {"exchange_cycles_per_byte": rng.choice([0, 1 / 64], 8 * count)}
+        knobs |= {name: rng.uniform(0, 2e-7, 8 * count) for name in ("attention_call_s", "attention_job_s")}
+        knobs |= {"quantize_call_s": 1e-7, "cube_duty": rng.uniform(0.7, 1, 8 * count)}
     if family.name == "tpu":
         knobs |= {"vmem_mib": rng.choice([0.5, 1, 4, 16], 8 * count), "tensor_cores": rng.integers(1, 6, 8 * count)}
+        knobs |= {"reduction_ops": rng.choice([0, 30], 8 * count)}
     designs = designs_of(preset, types, **knobs)
     problem = draw_problem(family, designs, random_shape(rng, KINDS[seed % len(KINDS)], Layers(designs)), seed)
     designs = take(designs, torch.where(predict(family, designs, problem).fits)[0][:count])

@@ -12,6 +12,7 @@ from archmodels.execution.dataflow.gemm import Operands
 from archmodels.execution.dataflow.vector import run_passes
 from archmodels.execution.jobs import Jobs, pieces
 from archmodels.execution.machine import Machine
+from archmodels.execution.machines.core import LAUNCH_ROUND
 from archmodels.execution.machines.shared_buffer import MeshCore, Panels, stage, stage_product
 from archmodels.execution.records import Problem
 
@@ -46,7 +47,7 @@ class AiCore(MeshCore):
         self.moved(to_l0b + edge_bytes * chip.cube_n, "l0b")
         self.moved(2 * m * n * steps * ACCUMULATOR_BYTES, "l0c")
         barriers = row_pieces * column_pieces * steps * chip.barrier_cycles
-        self.busy["cube"] += fractals + barriers
+        self.busy["cube"] += fractals / chip.cube_duty + barriers
         self.busy["mte_l0a"] += to_l0a / chip.l0a_bytes_per_cycle + barriers
         self.busy["mte_l0b"] += to_l0b / chip.l0b_bytes_per_cycle + barriers
         return product_in_passes(a, b, depth, self.formats)
@@ -90,6 +91,7 @@ def gemm(machine: Machine, chip: Any, tile: Any, problem: Problem) -> dict[str, 
         core.pass_through(results * stored_bytes, round, "store")
         cores.append(core)
         panels.append((tiles.pack, tiles.row, tiles.column, cut.row_tiles, cut.column_tiles, input_bytes, weight_bytes))
+    machine.work("scalar", machine.everyone, LAUNCH_ROUND, chip.quantize_call_cycles, task="call")
     stage_product(machine, chip, cores, Panels(*map(torch.cat, zip(*panels, strict=True))))
     return operands.finish()
 
@@ -147,6 +149,7 @@ class _AttentionCore(AiCore):
             self._score_bytes + output.sums * ACCUMULATOR_BYTES + output.size_bytes,
             chip.unified_bytes,
         )
+        self.work("scalar", self.round_after_job, chip.attention_job_cycles)
         self.work("vector", round, output.sums / chip.vector_alus, task="write-back")
         self.pass_through(stored_bytes, round, "store")
         self.moved(2 * (stored_bytes + output.merged_bytes), "unified_buffer")
@@ -172,6 +175,7 @@ def attention(machine: Machine, chip: Any, tile: Any, problem: Problem) -> dict[
         cores.append(_AttentionCore(machine, chip, jobs, problem, cut, sizes[1][jobs.design]))
         return cores[-1]
 
+    machine.work("scalar", machine.everyone, LAUNCH_ROUND, chip.attention_call_cycles, task="call")
     outputs = attend(machine, problem, sizes, chip.cores, core_for, evenly=True)
     place, fetched = (
         torch.cat([core.jobs.number for core in cores]),

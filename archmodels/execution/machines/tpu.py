@@ -148,7 +148,8 @@ def vector(machine: Machine, chip: Any, tile: Any, problem: Problem) -> dict[str
         touched, round = block.size_bytes + output_bytes * is_last, core.compute_round
         core.moved(touched, "vmem")
         core.work("vmem", round, touched / core.chip.vmem_bytes_per_cycle, task=f"pass {number}")
-        core.work("vpu", round, elements * shape.ops / (shape.passes * core.chip.vector_alus), task=f"pass {number}")
+        slots = shape.ops + (shape.passes - 1) * core.chip.reduction_ops  # of an element, spread over its passes
+        core.work("vpu", round, elements * slots / (shape.passes * core.chip.vector_alus), task=f"pass {number}")
         core.dma(output_bytes * is_last, core.round_beside_next_job)
 
     return run_passes(machine, problem, tile.rows, tile.columns, chip.cores, on_pass)

@@ -41,8 +41,12 @@ COEFFICIENTS = (
         0,
         0.125,
         default=0.0,
-        spread=0.3,
+        fitted=True,
     ),
+    Knob("cube_duty", "", "Share of cycles in which a busy cube issues.", 0.5, 1, default=1.0, fitted=True),
+    Knob("attention_call_s", "s", "Preparing the KV cache for one attention call.", 0, 1e-4, default=0.0, fitted=True),
+    Knob("attention_job_s", "s", "A core's start and end of one block of queries.", 0, 2e-5, default=0.0, fitted=True),
+    Knob("quantize_call_s", "s", "Scaling a lone 8-bit product's input.", 0, 5e-5, default=0.0, fitted=True),
 )
 
 VECTOR_ALUS = 64  # of one unit, in fp32
@@ -83,6 +87,10 @@ class DaVinci(NamedTuple):
     resident_bytes: Tensor
     barrier_cycles: Tensor
     exchange_cycles_per_byte: Tensor
+    cube_duty: Tensor
+    attention_call_cycles: Tensor
+    attention_job_cycles: Tensor
+    quantize_call_cycles: Tensor  # 0 in a model, whose operators hand each other 8-bit values
     latency_cycles: Tensor
     launch_cycles: Tensor
     attention_unit: Tensor
@@ -127,6 +135,10 @@ def resources(designs: Designs, arithmetic: Arithmetic, is_model: bool) -> DaVin
         resident_bytes=llc_bytes * (RESIDENT_SHARE * is_model),
         barrier_cycles=designs["barrier_cycles"],
         exchange_cycles_per_byte=designs["exchange_cycles_per_byte"],
+        cube_duty=designs["cube_duty"],
+        attention_call_cycles=designs["attention_call_s"] * clock_hz,
+        attention_job_cycles=designs["attention_job_s"] * clock_hz,
+        quantize_call_cycles=designs["quantize_call_s"] * clock_hz * arithmetic.is_int8 * (not is_model),
         latency_cycles=designs["memory_latency_s"] * clock_hz,
         launch_cycles=designs["launch_s"] * clock_hz,
         attention_unit=tile_unit(designs["cube_n"]),

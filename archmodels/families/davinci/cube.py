@@ -65,7 +65,7 @@ class CubeWork(NamedTuple):
         """Of the cube's queue and the MTE's."""
         barriers = self.l0_steps * chip.barrier_cycles
         to_l0a, to_l0b = chip.operand_bytes / chip.l0a_bytes_per_cycle, chip.operand_bytes / chip.l0b_bytes_per_cycle
-        cube = self.macs * (chip.passes / (chip.cube_m * chip.cube_k * chip.cube_n))
+        cube = self.macs * (chip.passes / (chip.cube_m * chip.cube_k * chip.cube_n * chip.cube_duty))
         return cube + barriers, torch.maximum(self.l0a * to_l0a, self.l0b * to_l0b) + barriers
 
     def actions(self, chip: DaVinci, count: Tensor, sums: Tensor) -> dict[str, Tensor]:
@@ -146,7 +146,11 @@ def _gemm(chip: DaVinci, product: Product, in_hbm: Shares, tile: GemmTile) -> Co
 
     l1_bytes = 2 * (cut.step_input_bytes + cut.k * cut.n * op.weight_bytes)
     strip_bytes = n * (2 * chip.cube_m * (ACCUMULATOR_BYTES + stored_bytes))
-    return Cost(chip.launch_cycles + cycles, _buffers(chip, m, n, l0_depth, l1_bytes, strip_bytes), account)
+    return Cost(
+        chip.launch_cycles + chip.quantize_call_cycles + cycles,
+        _buffers(chip, m, n, l0_depth, l1_bytes, strip_bytes),
+        account,
+    )
 
 
 def _attention_step(
@@ -216,6 +220,7 @@ def _attention(chip: DaVinci, op: Attention[Tensor], in_hbm: Shares, tile: Atten
     merge = sweep.merged_bytes * merge_rate + sweep.merged_sums.clamp(max=1) * chip.latency_cycles
     merge = merge + sweep.merged_sums * (MERGE_OPS / (chip.cores * chip.vector_alus))
     cycles = even_waves_cycles(job, waves, wave, wave, chip.latency_cycles, None) + merge
+    cycles = cycles + waves * chip.attention_job_cycles + chip.attention_call_cycles
     weight_bytes = sweep.rows * sweep.keys * ((1 + op.backward) * op.input_bytes)  # P and dS, back in L1
 
     def account() -> Usage:

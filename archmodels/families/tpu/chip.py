@@ -31,7 +31,12 @@ KNOBS = (
     Knob("ici_links", "", "Links to other chips, two for each axis of the torus.", 0, 24, 1),
 )
 
-COEFFICIENTS = (Knob("has_int8", "", "1 where the MXUs multiply int8; otherwise it runs as bf16.", 0, 1, 1),)
+COEFFICIENTS = (
+    Knob("has_int8", "", "1 where the MXUs multiply int8; otherwise it runs as bf16.", 0, 1, 1),
+    Knob(
+        "reduction_ops", "", "ALU slots that an element takes in a sum across lanes.", 0, 128, default=0.0, fitted=True
+    ),
+)
 
 ALUS_PER_LANE = 16  # 8 sublanes of 2
 VMEM_BYTES_PER_LANE = 128  # three reads and a write of 8 sublanes x 4 B, each cycle
@@ -57,6 +62,7 @@ class Tpu(NamedTuple):
     vector_alus: Tensor
     vmem_bytes_per_cycle: Tensor
     tile_room_bytes: Tensor
+    reduction_ops: Tensor
     latency_cycles: Tensor
     launch_cycles: Tensor
     attention_unit: Tensor
@@ -88,6 +94,7 @@ def resources(designs: Designs, arithmetic: Arithmetic, is_model: bool) -> Tpu:
         vector_alus=designs["vpu_lanes"] * ALUS_PER_LANE,
         vmem_bytes_per_cycle=designs["vpu_lanes"] * VMEM_BYTES_PER_LANE,
         tile_room_bytes=designs["vmem_mib"] * (MIB * (1 - ACTIVATION_SHARE * is_model)),
+        reduction_ops=designs["reduction_ops"],
         latency_cycles=designs["memory_latency_s"] * clock_hz,
         launch_cycles=designs["launch_s"] * clock_hz,
         attention_unit=tile_unit(designs["mxu_size"]),

@@ -163,7 +163,8 @@ def _attention(chip: Tpu, op: Attention[Tensor], routes: Routes, tile: Attention
 def _vector(chip: Tpu, op: Vector[Tensor], routes: Routes, tile: VectorTile) -> Cost:
     stream = stream_rows(op, tile, chip.cores)
     count, full, last = stream.waves
-    vpu, early_vmem, last_vmem = job_cycles(op, stream, chip.vector_alus, chip.vmem_bytes_per_cycle)
+    slowed = op._replace(ops=op.ops + (op.passes - 1) * chip.reduction_ops)
+    vpu, early_vmem, last_vmem = job_cycles(slowed, stream, chip.vector_alus, chip.vmem_bytes_per_cycle)
     load, store = stream.load_bytes * routes.input.cycles_per_byte, stream.store_bytes * routes.output.cycles_per_byte
     computes = (torch.maximum(vpu, early_vmem), torch.maximum(vpu, last_vmem))
     cycles = stream.cycles(computes, (full * load, last * load), (full * store, last * store), chip.latency_cycles)
