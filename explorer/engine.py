@@ -1,7 +1,9 @@
 """The one evaluation path: picks the device and whether to compile, and turns designs into result columns."""
 
 import logging
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 
 import torch
 from torch import Tensor
@@ -9,20 +11,30 @@ from torch import Tensor
 from archmodels import evaluation
 from archmodels.kernels.tiling import CompileUnavailable
 from archmodels.knobs import Designs
+from archmodels.tensors import take
 from archmodels.verification.numerical_error import numerical_error
 from explorer.errors import InputError, one_of
+from explorer.host_copies import HostCopies
 from explorer.lookup import Subject
 from explorer.mix import Mix, evaluate_mix, subjects_of
 from explorer.table import DECLARED
 
 # Designs of one family from which a cold compile earns back its time.
 COMPILE_FROM_DESIGNS = 2_000_000
+DEVICES, COMPILE_MODES = ("auto", "cpu", "cuda"), ("auto", "on", "off")
+BYTES_PER_PAIR = 2048  # at the peak of a chunk, for each operator of each design
+SHARE_OF_FREE_MEMORY = 0.7
 
 log = logging.getLogger(__name__)
 
 
+def check_options(device: str, compile: str) -> None:
+    one_of(device, DEVICES, what="device")
+    one_of(compile, COMPILE_MODES, what="compile mode")
+
+
 def pick_device(choice: str) -> torch.device:
-    name = one_of(choice, ("auto", "cpu", "cuda"), what="device")
+    name = one_of(choice, DEVICES, what="device")
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     elif name == "cuda" and not torch.cuda.is_available():
@@ -37,20 +49,64 @@ class Engine:
         self, device: str, compile: str, designs_by_family: Mapping[str, int], *, numerical_error: bool = False
     ) -> None:
         self.device, self._measures_error = pick_device(device), numerical_error
-        mode = one_of(compile, ("auto", "on", "off"), what="compile mode")
+        mode = one_of(compile, COMPILE_MODES, what="compile mode")
         self._compiled_families = {
             family
             for family, count in designs_by_family.items()
             if mode == "on" or (mode == "auto" and count >= COMPILE_FROM_DESIGNS)
         }
+        self._most_designs = sys.maxsize  # in one call of the models; it halves when memory runs out
+        self._is_working = False
 
     def designs_per_chunk(self, subject: Subject) -> int:
-        return min(evaluation.designs_per_chunk(alone.workload, self.device) for alone in subjects_of(subject))
+        usual = min(evaluation.designs_per_chunk(alone.workload, self.device) for alone in subjects_of(subject))
+        if self.device.type != "cuda":
+            return usual
+        cached_bytes = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
+        free_bytes = torch.cuda.mem_get_info(self.device)[0] + cached_bytes
+        pairs = SHARE_OF_FREE_MEMORY * free_bytes / BYTES_PER_PAIR
+        # A power of two, which divides a part evenly.
+        return 1 << max(0, int(usual * pairs / evaluation.CHUNK_PAIRS["cuda"]).bit_length() - 1)
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """Around a chunk's tensor work: one thread on a CPU (see workers/local.py), and no waiting on a GPU."""
+        if self._is_working:
+            yield
+            return
+        threads, self._is_working = torch.get_num_threads(), True
+        try:
+            if threads > 1:
+                torch.set_num_threads(1)
+            with nullcontext() if self.device.type == "cpu" else HostCopies():
+                yield
+        finally:
+            self._is_working = False
+            if threads > 1:
+                torch.set_num_threads(threads)
 
     def evaluate(self, subject: Subject, designs: Designs, first_id: int, count: int) -> dict[str, Tensor]:
         """The declared columns that apply to the subject, for one chunk of `count` designs."""
+        with self.working():
+            while count <= self._most_designs:
+                try:
+                    return self._evaluate(subject, designs, first_id, count)
+                except torch.OutOfMemoryError:
+                    if count == 1:
+                        raise OSError(f"{self.device} has too little free memory for even one design.") from None
+                    self._most_designs = count // 2
+                log.warning("%s ran out of memory. Going on with %d designs at a time.", self.device, count // 2)
+            pieces, start = [], 0
+            while start < count:
+                size = min(self._most_designs, count - start)
+                piece = self.evaluate(subject, take(designs, slice(start, start + size)), first_id + start, size)
+                pieces.append({name: column.expand(size) for name, column in piece.items()})
+                start += size
+            return {name: torch.cat([piece[name] for piece in pieces]) for name in pieces[0]}
+
+    def _evaluate(self, subject: Subject, designs: Designs, first_id: int, count: int) -> dict[str, Tensor]:
         if isinstance(subject.workload, Mix):
-            return evaluate_mix(subject, designs, lambda alone, own: self.evaluate(alone, own, first_id, count))
+            return evaluate_mix(subject, designs, lambda alone, own: self._evaluate(alone, own, first_id, count))
         columns = {**designs, **self._metrics(subject, designs)}
         if self._measures_error:
             error = numerical_error(subject.preset, subject.workload, designs)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from explorer.goals import Objective
+from explorer.objectives import Objective
 
 
 def undominated(costs: NDArray[np.float64], groups: NDArray[np.intp]) -> NDArray[np.intp]:
@@ -20,19 +20,23 @@ def undominated(costs: NDArray[np.float64], groups: NDArray[np.intp]) -> NDArray
     return np.sort(np.concatenate(kept))
 
 
-def front_ids(batches: Iterable[pd.DataFrame], objectives: Sequence[Objective], group_by: Sequence[str]) -> list[int]:
-    """The design ids on the front, by group and then best first in the first objective."""
+def streamed_front(
+    batches: Iterable[pd.DataFrame], objectives: Sequence[Objective], group_by: Sequence[str]
+) -> pd.DataFrame:
+    """The rows on the front, by group and then best first in the first objective."""
     columns, signs = [o.column for o in objectives], np.array([o.sign for o in objectives])
-    front = None
+    front = pd.DataFrame(columns=list(dict.fromkeys(["design_id", *group_by, *columns])))
     for batch in batches:
-        rows = pd.concat([front, batch]).sort_values("design_id")
+        rows = (pd.concat([front, batch]) if len(front) else batch).sort_values("design_id", kind="stable")
         costs = rows[columns].to_numpy(np.float64) * signs
         finite = np.isfinite(costs).all(axis=1)
         if finite.any():
             rows, costs = rows[finite], costs[finite]
             groups = rows.groupby(list(group_by), dropna=False).ngroup() if group_by else np.zeros(len(rows))
             front = rows.iloc[undominated(costs, np.asarray(groups, dtype=np.intp))]
-    if front is None:
-        return []
     ascending = dict.fromkeys(group_by, True) | {o.column: o.direction == "min" for o in objectives}
-    return list(map(int, front.sort_values(list(ascending), ascending=list(ascending.values()))["design_id"]))
+    return front.sort_values(list(ascending), ascending=list(ascending.values()))
+
+
+def front_ids(batches: Iterable[pd.DataFrame], objectives: Sequence[Objective], group_by: Sequence[str]) -> list[int]:
+    return list(map(int, streamed_front(batches, objectives, group_by)["design_id"]))

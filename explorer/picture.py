@@ -4,13 +4,13 @@ from pathlib import Path
 
 from explorer.diagnosis import explain_empty_front
 from explorer.errors import one_of, refusal
-from explorer.goals import find_number_column
+from explorer.objectives import find_number_column
 from explorer.plot import draw_front
+from explorer.plot.files import FORMATS
 from explorer.record import Record
 from explorer.sql import quoted, select
 
 MOST_CLOUD_DESIGNS = 50_000
-FORMATS = ("png", "svg", "pdf")
 
 
 def draw_run(record: Record, x: str | None, y: str | None, out: Path | None) -> Path:
@@ -21,7 +21,9 @@ def draw_run(record: Record, x: str | None, y: str | None, out: Path | None) -> 
         out = record.store.picture_path if (x, y) == usual else record.store.path / f"pareto-{x}-{y}.png"
     one_of(out.suffix.removeprefix("."), FORMATS, what="picture format", place=str(out))
 
-    shown = list(dict.fromkeys([x, y, "family", "preset", *record.group_by]))
+    third = [objective.column for objective in record.objectives if objective.column not in (x, y)]
+    shade = third[0] if len(record.objectives) > 2 else None
+    shown = list(dict.fromkeys([x, y, shade or x, "family", "preset", *record.group_by]))
     drawable = f"feasible AND {quoted(x)} IS NOT NULL AND {quoted(y)} IS NOT NULL"
     sql = (
         f"SELECT {', '.join(map(quoted, dict.fromkeys([*shown, 'meets_constraints'])))} FROM designs WHERE {drawable} "
@@ -44,6 +46,7 @@ def draw_run(record: Record, x: str | None, y: str | None, out: Path | None) -> 
             group_by=record.group_by,
             title=record.sweep["name"],
             out=out,
+            shade=shade,
             note=explain_empty_front(record) if front.empty else "",
         )
     except OSError as error:

@@ -1,6 +1,7 @@
 """What a run's folder says about itself: the internals behind `Run`, which the commands and the plots also use."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,9 +10,11 @@ import pandas as pd
 import pyarrow as pa
 
 from explorer.front import front_ids
-from explorer.goals import Objective
+from explorer.objectives import Objective
 from explorer.sql import quoted, select
 from explorer.store import Store
+from explorer.tally import Tally
+from explorer.units import learn_columns
 
 DESIGNS_PER_FRONT_BATCH = 250_000
 
@@ -27,6 +30,7 @@ class Record:
         self.store = Store(path)
         self.manifest = self.store.read_manifest()
         self.sweep: dict[str, Any] = self.manifest["sweep"]  # as `Sweep.to_json` wrote it
+        learn_columns(self.manifest.get("columns", {}))
 
     @property
     def objectives(self) -> tuple[Objective, ...]:
@@ -55,10 +59,21 @@ class Record:
                     names.append(name)
         return sorted(dict.fromkeys(names), key=lambda name: name not in self.manifest["workload_knobs"])
 
+    def tally(self) -> Tally:
+        """Of every design evaluated, whatever rows were kept."""
+        self.store.schema()  # refuses a run with no parts
+        return sum(map(self.store.read_tally, self.store.parts()), Tally())
+
     def counts(self) -> Counts:
-        sql = "SELECT count(*), count(*) FILTER (feasible), count(*) FILTER (meets_constraints) FROM designs"
-        with select(self.store, sql) as result:
-            return Counts(*result.fetchall()[0])
+        tally = self.tally()
+        return Counts(tally.designs, tally.feasible, tally.meeting_constraints)
+
+    def search_progress(self) -> pd.DataFrame:
+        """`evaluations`, `hypervolume` and `front_designs`. Empty for a grid, and until the run is complete."""
+        if not self.store.search_path.exists():
+            return pd.DataFrame(columns=["evaluations", "hypervolume", "front_designs"])
+        frame: pd.DataFrame = self.store.read_part(self.store.search_path).to_pandas()
+        return frame
 
     def real_chips(self) -> pd.DataFrame:
         """Each preset at its own knob values, on the sweep's workload. These are not rows of the run."""
@@ -71,11 +86,18 @@ class Record:
     def front(self, objectives: Sequence[Objective], where: str | None = None) -> pa.Table:
         if objectives == self.objectives and not where and self.store.front_path.exists():
             return self.store.read_part(self.store.front_path)
+        with self.ranked_batches(objectives, where) as batches:
+            ids = front_ids(batches, objectives, self.group_by)
+        return self.rows(ids)
+
+    @contextmanager
+    def ranked_batches(
+        self, objectives: Sequence[Objective], where: str | None = None
+    ) -> Iterator[Iterator[pd.DataFrame]]:
+        """The id, group and objectives of the designs that may be on a front."""
         needed = dict.fromkeys(["design_id", *self.group_by, *(objective.column for objective in objectives)])
         # The line break ends any comment that the condition finishes with.
         allowed = f"(SELECT * FROM designs WHERE {where or 'true'}\n)"
         sql = f"SELECT {', '.join(map(quoted, needed))} FROM {allowed} WHERE meets_constraints"
         with select(self.store, sql) as result:
-            batches = (batch.to_pandas() for batch in result.to_arrow_reader(DESIGNS_PER_FRONT_BATCH))
-            ids = front_ids(batches, objectives, self.group_by)
-        return self.rows(ids)
+            yield (batch.to_pandas() for batch in result.to_arrow_reader(DESIGNS_PER_FRONT_BATCH))

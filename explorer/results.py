@@ -9,9 +9,8 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from explorer.goals import find_column, parse_objectives
+from explorer.objectives import FREE_CHIPS, find_column, parse_objectives
 from explorer.record import Record
-from explorer.review import FREE_CHIPS
 from explorer.sql import select
 
 log = logging.getLogger(__name__)
@@ -72,8 +71,8 @@ class Run:
 def load(path: str | os.PathLike[str]) -> Run:
     """Opens a run's folder."""
     run = Run(path)
-    if not run.manifest["complete"]:
-        done = len(run._record.store.parts()) * run.manifest["designs_per_part"]
+    done = len(run._record.store.parts()) * run.manifest["designs_per_part"]
+    if not run.manifest["complete"] or done < run.manifest["designs"]:
         log.warning(
             "%s is unfinished: it holds %s of %s designs. Run the same sweep again to resume it.",
             run.path,

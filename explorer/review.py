@@ -2,17 +2,16 @@
 
 from collections.abc import Sequence
 
-from archmodels.registry import KNOBS
-
 from archmodels.knobs import AUTO
 from archmodels.metrics import LANGUAGE_MODELS, METRICS
+from archmodels.registry import KNOBS
 from explorer.axes import Continuous, Listed
 from explorer.errors import refusal
 from explorer.goals import Goals
 from explorer.mix import Mix
+from explorer.objectives import FREE_CHIPS
 from explorer.space import Space
 
-FREE_CHIPS = "area_mm2 is one chip's area and chips varies, so extra chips look free. Rank by silicon_mm2 or cost_usd."
 NULL_IN_PHASE = {"prefill": ("tpot_s", "tokens_per_s_per_user"), "decode": ("ttft_s",)}
 
 

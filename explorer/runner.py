@@ -1,28 +1,33 @@
 """Runs a sweep into a folder, part by part, picking up where an earlier run of it stopped."""
 
+import errno
 import logging
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import ExitStack
 from importlib.metadata import version
-from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-import torch
-
-from archmodels.knobs import AUTO_CODE, Designs
 from archmodels.registry import models_hash
-from explorer.engine import Engine
-from explorer.errors import refusal
+from explorer.chunks import Evaluated, Job
+from explorer.claim import begun_run, locked
+from explorer.convergence import convergence
+from explorer.errors import InputError
+from explorer.parts import PartWriter
+from explorer.production import Parts, cut, produce
 from explorer.real_chips import real_chip_rows
 from explorer.record import Record
 from explorer.results import Run
-from explorer.search import learns, start_search
-from explorer.space import Space
-from explorer.store import DESIGNS_PER_PART, FORMAT_VERSION, WAY_OUT, Store, write_parquet
+from explorer.store import FORMAT_VERSION, Store, write_parquet
 from explorer.sweep import Sweep, read_sweep
-from explorer.table import to_arrow, to_tensors
+from explorer.table import declared_as
+from explorer.tally import Tally
+from explorer.units import unit_of
+from explorer.workers import Workers, choose_workers
+
+DESIGNS_PER_PART = 65_536
+GPU_PART_MULTIPLE = 8  # a chunk lies within a part, and a GPU wants larger ones
 
 log = logging.getLogger(__name__)
 
@@ -33,113 +38,112 @@ def run(
     *,
     device: str = "auto",
     compile: str = "auto",
+    cluster: str | None = None,
     calibration: str | os.PathLike[str] | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> Run:
     """Evaluates a shipped sweep or a sweep file into `out`, by default results/NAME.
 
     A folder that holds the same sweep is resumed; any other that is not empty is refused.
+    `cluster` is the address of a Dask scheduler, or "local".
     `calibration` is a TOML file of coefficients and technology figures, which the manifest keeps.
     `progress` is called with the designs done and their total.
     """
     resolved = read_sweep(sweep, calibration)
-    engine = Engine(
-        device, compile, resolved.designs_by_family, numerical_error=resolved.goals.reads("numerical_error")
-    )
+    workers = choose_workers(Job(resolved, device, compile), cluster)
     store = Store(resolved.default_folder if out is None else Path(out).expanduser())
-    manifest = store.claim(_new_manifest(resolved, engine))
+    begun_run(store, resolved.to_json(), models_hash())  # a folder that is refused gets not even a lock
     for caution in resolved.cautions:
         log.warning("%s", caution)
-
-    step = manifest["designs_per_part"]
-    parts = [range(start, min(start + step, resolved.size)) for start in range(0, resolved.size, step)]
-    missing = {number for number in range(len(parts)) if not store.part_path(number).exists()}
-    if missing or not (store.front_path.exists() and store.picture_path.exists()):
-        manifest["complete"] = False
-        store.write_manifest(manifest)
-        store.front_path.unlink(missing_ok=True)  # whenever it exists, it is the front of all the parts
-    report = progress or (lambda done, total: None)
-    done = resolved.size - sum(len(parts[number]) for number in missing)
-    report(done, resolved.size)
-
-    producer = _Producer(resolved, engine)
-    for number, ids in enumerate(parts):
-        path = store.part_path(number)
-        if number in missing:
-            chunks = []
-            for chunk in producer.evaluate(ids):
-                chunks.append(chunk)
-                done += len(chunk)
-                report(done, resolved.size)
-            write_parquet(pa.concat_tables(chunks), path)
-            missing.remove(number)
-        elif missing and learns(resolved):
-            producer.replay(ids, store.read_part(path), path)
-
-    if not manifest["complete"]:
-        record = Record(store.path)
-        write_parquet(record.front(record.objectives), store.front_path)
-        Run(store.path).plot()
-        store.write_manifest(manifest | {"complete": True})
+    try:
+        with ExitStack() as held:
+            with workers:
+                workers.profile()  # a cluster that cannot serve is refused before anything is written
+                held.enter_context(locked(store))
+                manifest = _fill(resolved, store, workers, progress or (lambda done, total: None))
+            if not manifest["complete"]:
+                _finish(resolved, store, manifest)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        advice = "Finished parts are kept: make room, and run the same sweep again."
+        raise OSError(error.errno, f"{store.path} has no space left. {advice}") from None
     return Run(store.path)
 
 
-def _new_manifest(sweep: Sweep, engine: Engine) -> dict[str, Any]:
+def _fill(sweep: Sweep, store: Store, workers: Workers, report: Callable[[int, int], None]) -> dict[str, Any]:
+    """Writes every part that is missing or damaged, and returns the manifest in force."""
+    manifest = begun_run(store, sweep.to_json(), models_hash()) or _new_manifest(sweep, workers.profile().device)
+    step = manifest["designs_per_part"]
+    ids = cut(range(sweep.size), step)
+    missing = {number for number in range(len(ids)) if not _is_sound(store, store.part_path(number))}
+    done = sweep.size - sum(len(ids[number]) for number in missing)
+    summaries = [store.front_path] + [store.search_path] * (sweep.method != "grid")
+    whole = not missing and store.picture_path.exists() and all(_is_sound(store, path) for path in summaries)
+    if not (manifest["complete"] and whole):
+        store.write_manifest(manifest := manifest | {"complete": False})
+        store.part_path(0).parent.mkdir(exist_ok=True)
+        for path in summaries:  # whenever one exists, it is of all the parts
+            path.unlink(missing_ok=True)
+    report(done, sweep.size)
+    if manifest["complete"]:
+        return manifest
+
+    workers.expect(sweep.size - done)
+    chunks: list[Evaluated] = []
+    with PartWriter(sweep, store) as writer:
+        for evaluated in produce(sweep, store, Parts(ids, missing), workers):
+            chunks.append(evaluated)
+            done += len(evaluated.chunk.ids)
+            report(done, sweep.size)
+            number = evaluated.chunk.ids.start // step
+            if evaluated.chunk.ids.stop == ids[number].stop:
+                writer.write(number, chunks, sum((chunk.tally for chunk in chunks), Tally()))
+                chunks = []
+    return manifest
+
+
+def _is_sound(store: Store, path: Path) -> bool:
+    """A damaged file is named, and deleted to be made again."""
+    if not path.exists():
+        return False
+    try:
+        store.read_part(path)
+        if path.parent != store.path:
+            store.read_tally(path)
+    except InputError:
+        log.warning("%s is damaged, and is being rebuilt.", path)
+        path.unlink()
+        return False
+    return True
+
+
+def _finish(sweep: Sweep, store: Store, manifest: dict[str, Any]) -> None:
+    record = Record(store.path)
+    write_parquet(record.front(record.objectives), store.front_path)
+    if sweep.method != "grid":
+        write_parquet(convergence(record), store.search_path)
+    Run(store.path).plot()
+    store.write_manifest(manifest | {"complete": True})
+
+
+def _new_manifest(sweep: Sweep, device: str) -> dict[str, Any]:
     return {
         "format_version": FORMAT_VERSION,
         "archsweep_version": version("archsweep"),
         "complete": False,
         "designs": sweep.size,
-        "designs_per_part": DESIGNS_PER_PART,
+        "designs_per_part": DESIGNS_PER_PART * (GPU_PART_MULTIPLE if device == "cuda" else 1),
         "seed": sweep.seed,
-        "device": engine.device.type,
+        "device": device,
         "models_hash": models_hash(),
         "sweep": sweep.to_json(),
         "source": sweep.source,
         "workload_knobs": list(sweep.spaces[0].subject.workload.knobs),
+        "columns": {name: _described(name, column.kind, sweep) for name, column in sweep.goals.layout.items()},
         "real_chips": real_chip_rows(sweep),
     }
 
 
-class _Producer:
-    """Turns ranges of design ids into rows, asking each space's search for its own ids."""
-
-    def __init__(self, sweep: Sweep, engine: Engine) -> None:
-        self._sweep, self._engine = sweep, engine
-        self._designs_per_chunk = engine.designs_per_chunk(sweep.spaces[0].subject)
-        self._searches = [start_search(sweep, number, engine.device) for number in range(len(sweep.spaces))]
-
-    def evaluate(self, ids: range) -> Iterator[pa.Table]:
-        goals = self._sweep.goals
-
-        def evaluated(space: Space, designs: Designs, first_id: int, count: int) -> pa.Table:
-            columns = goals.judge(self._engine.evaluate(space.subject, designs, first_id, count))
-            return to_arrow(columns, count, goals.layout, space.subject.texts)
-
-        return self._chunks(ids, evaluated)
-
-    def replay(self, ids: range, stored: pa.Table, path: Path) -> None:
-        """Shows the searches a finished part, which puts them in the state they had after it."""
-
-        def recalled(space: Space, designs: Designs, first_id: int, count: int) -> pa.Table:
-            rows = stored.slice(first_id - ids.start, count)
-            for name, held in to_tensors(rows, [axis.knob.name for axis in space.axes if not axis.knob.words]).items():
-                proposed = designs[name].cpu()
-                if not (torch.isclose(held, proposed, atol=0) | (proposed == AUTO_CODE)).all():
-                    raise refusal(str(path), f"was chosen by another version of the search. {WAY_OUT}")
-            return rows
-
-        for _ in self._chunks(ids, recalled):
-            pass
-
-    def _chunks(self, ids: range, rows_of: Callable[[Space, Designs, int, int], pa.Table]) -> Iterator[pa.Table]:
-        sweep = self._sweep
-        firsts = accumulate(sweep.shares[:-1], initial=0)
-        for space, search, first, share in zip(sweep.spaces, self._searches, firsts, sweep.shares, strict=True):
-            start, stop = max(ids.start, first), min(ids.stop, first + share)
-            while start < stop:
-                positions = search.propose(start - first, min(stop - start, self._designs_per_chunk))
-                rows = rows_of(space, space.designs(positions), start, positions.shape[1])
-                search.observe(rows)
-                start += len(rows)
-                yield rows
+def _described(name: str, kind: str, sweep: Sweep) -> dict[str, str]:
+    return {"kind": kind, "unit": "" if name in sweep.goals.derived else unit_of(declared_as(name))}

@@ -12,6 +12,8 @@ from explorer.errors import InputError, advice
 from explorer.store import Store
 
 MEMORY_LIMIT = "1GB"  # past it, DuckDB spills to the temporary folder
+INTERRUPTED = "Query interrupted"  # DuckDB swallows Ctrl-C, and raises a bare RuntimeError with this text
+MISTAKES = (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException, duckdb.ConversionException)
 
 
 def quoted(column: str) -> str:
@@ -34,8 +36,21 @@ def select(store: Store, sql: str) -> Iterator[duckdb.DuckDBPyRelation]:
                 ]:
                     raise InputError("a query is one SELECT statement, such as: SELECT * FROM designs LIMIT 10")
                 yield connection.sql(sql)
-            except duckdb.Error as error:
+            except RuntimeError as error:
+                if str(error) == INTERRUPTED:
+                    raise KeyboardInterrupt from None
+                raise
+            except (duckdb.Error, OSError) as error:  # an Arrow reader gives DuckDB's errors as OSError
+                if isinstance(error, duckdb.InterruptException) or "INTERRUPT Error" in str(error):
+                    raise KeyboardInterrupt from None
+                if not isinstance(error, MISTAKES):
+                    for part in store.parts():
+                        store.read_part(part)  # names it, if it is damaged
+                if isinstance(error, OSError) and error.errno:
+                    raise
                 raise InputError(_explain(str(error), columns)) from None
+            finally:
+                connection.interrupt()  # or closing would wait for the threads of a query that Ctrl-C left
 
 
 def _explain(message: str, columns: list[str]) -> str:

@@ -7,23 +7,24 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from archmodels.registry import KNOBS
 
 from explorer.errors import InputError, refusal
+from explorer.tally import Tally
 
 FORMAT_VERSION = 1
-DESIGNS_PER_PART = 65_536
 MANIFEST = "manifest.json"
 MANIFEST_KEYS = {"sweep", "designs", "designs_per_part", "models_hash", "workload_knobs", "real_chips", "complete"}
+TALLY_KEY = b"archsweep.tally"
+ROWS_SAMPLED_FOR_REPEATS = 128
 WAY_OUT = "Give another --out, or delete the folder to start again."
 
 
-def _temporary(path: Path) -> Path:
+def temporary_of(path: Path) -> Path:
     """Hidden, so that Parquet readers skip it."""
     return path.with_name(f".{path.name}.tmp")
 
@@ -31,7 +32,7 @@ def _temporary(path: Path) -> Path:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A place to write, which becomes `path` once the writing has succeeded."""
-    temporary = _temporary(path)
+    temporary = temporary_of(path)
     try:
         yield temporary
         with temporary.open("rb+") as file:
@@ -41,11 +42,19 @@ def replacing(path: Path) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
-def write_parquet(rows: pa.Table, path: Path) -> None:
-    # Metrics rarely repeat, so trying a dictionary on them would only cost time.
-    repeating = [field.name for field in rows.schema if field.name in KNOBS or field.type == pa.string()]
+def write_parquet(rows: pa.Table, path: Path, tally: Tally | None = None) -> None:
     with replacing(path) as temporary, temporary.open("wb") as file:
-        pq.write_table(rows, file, use_dictionary=repeating)
+        encode_parquet(rows, file, tally)
+
+
+def encode_parquet(rows: pa.Table, file: BinaryIO, tally: Tally | None = None) -> None:
+    # A dictionary shrinks knobs and words, but on a metric that rarely repeats it only costs time.
+    sample = rows.slice(0, ROWS_SAMPLED_FOR_REPEATS)
+    repeating = [name for name in rows.column_names if 2 * len(sample[name].unique()) <= len(sample)]
+    with pq.ParquetWriter(file, rows.schema, use_dictionary=repeating, write_page_checksum=True) as writer:
+        writer.write_table(rows)
+        if tally is not None:
+            writer.add_key_value_metadata({TALLY_KEY: tally.to_json()})
 
 
 @dataclass(frozen=True)
@@ -60,6 +69,14 @@ class Store:
     def picture_path(self) -> Path:
         return self.path / "pareto.png"
 
+    @property
+    def search_path(self) -> Path:
+        return self.path / "search.parquet"
+
+    @property
+    def studies_path(self) -> Path:
+        return self.path / "optuna.log"
+
     def part_path(self, number: int) -> Path:
         return self.path / "designs" / f"part-{number:06d}.parquet"
 
@@ -68,22 +85,24 @@ class Store:
 
     def read_part(self, path: Path, columns: Sequence[str] | None = None) -> pa.Table:
         with self._opened(path) as file:
-            return file.read(columns)
+            return file.read(columns).replace_schema_metadata()
+
+    def read_tally(self, path: Path) -> Tally:
+        with self._opened(path) as file:
+            return Tally.from_json((file.metadata.metadata or {})[TALLY_KEY])
 
     def schema(self) -> pa.Schema:
         if not (parts := self.parts()):
             raise refusal(str(self.path), "the run has no designs yet. Run the same sweep again to resume it.")
         with self._opened(parts[0]) as file:
-            return file.schema_arrow
+            return file.schema_arrow.remove_metadata()
 
     def rows(self, ids: Sequence[int], designs_per_part: int) -> pa.Table:
         """These designs, in this order, reading one part at a time."""
         found = [self.schema().empty_table()]
         for number, inside in groupby(sorted(ids), key=lambda design_id: design_id // designs_per_part):
-            offsets = [design_id % designs_per_part for design_id in inside]
-            found.append(self.read_part(self.part_path(number)).take(offsets))
-        rows = pa.concat_tables(found)
-        return rows.take(pc.index_in(pa.array(ids, pa.int64()), rows["design_id"].combine_chunks()))
+            found.append(with_ids(self.read_part(self.part_path(number)), list(inside)))
+        return with_ids(pa.concat_tables(found), ids)
 
     def read_manifest(self) -> dict[str, Any]:
         path = self.path / MANIFEST
@@ -107,36 +126,16 @@ class Store:
         with replacing(self.path / MANIFEST) as temporary:
             temporary.write_text(json.dumps(manifest, indent=1, allow_nan=False) + "\n", encoding="utf-8")
 
-    def claim(self, wanted: dict[str, Any]) -> dict[str, Any]:
-        """Starts the run that `wanted` describes, or finds it already begun. Returns the manifest in force."""
-        try:
-            if (self.path / MANIFEST).exists():
-                manifest = self.read_manifest()
-                self._check_same_run(manifest, wanted)
-            else:
-                self.path.mkdir(parents=True, exist_ok=True)
-                if set(self.path.iterdir()) - {_temporary(self.path / MANIFEST)}:
-                    raise InputError(
-                        f"{self.path} has other files in it, and is not a run. Give an empty or new --out."
-                    )
-                self.write_manifest(manifest := wanted)
-            (self.path / "designs").mkdir(exist_ok=True)
-        except OSError as error:
-            raise refusal(str(self.path), f"cannot be a run's folder: {error.strerror}. Give another --out.") from None
-        return manifest
-
-    def _check_same_run(self, held: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
-        # Compared as text, since the order of [columns] is part of the schema.
-        changed = [key for key, new in wanted["sweep"].items() if json.dumps(new) != json.dumps(held["sweep"].get(key))]
-        if changed:
-            raise InputError(f"{self.path} holds a different sweep (it differs in {', '.join(changed)}). {WAY_OUT}")
-        if held["models_hash"] != wanted["models_hash"]:
-            raise InputError(f"{self.path} was evaluated with other models or presets than those installed. {WAY_OUT}")
-
     @contextmanager
     def _opened(self, path: Path) -> Iterator[pq.ParquetFile]:
         try:
-            with pq.ParquetFile(path) as file:
+            with pq.ParquetFile(path, page_checksum_verification=True) as file:
                 yield file
-        except (OSError, pa.ArrowInvalid) as error:
-            raise refusal(str(path), f"cannot be read ({error}). Delete it and run the sweep again.") from None
+        except (OSError, ValueError, KeyError, pa.ArrowNotImplementedError) as error:
+            cause = "it lacks its tally" if isinstance(error, KeyError) else " ".join(str(error).split())
+            raise refusal(str(path), f"is damaged ({cause}). Run the same sweep again to rebuild it.") from None
+
+
+def with_ids(rows: pa.Table, ids: Sequence[int]) -> pa.Table:
+    """An id whose row was not kept finds nothing."""
+    return rows.take(pc.index_in(pa.array(ids, pa.int64()), rows["design_id"].combine_chunks()).drop_null())

@@ -22,7 +22,9 @@ from explorer.sweep_file import SearchTable, read_sweep_file, validate
 from explorer.sweep_spaces import SpaceReader, read_workloads, workload_columns
 
 # A grid or a draw streams to disk, while optuna also remembers every design that it has tried.
-MOST_DESIGNS = {"grid": 10**9, "random": 10**9, "optuna": 10**7}
+MOST_DESIGNS = {"grid": 10**10, "random": 10**10, "optuna": 10**7}
+KEEP = ("all", "feasible", "front")
+SAMPLERS = ("nsga2", "nsga3", "tpe", "random")  # the first is the default
 
 
 @dataclass(frozen=True)
@@ -39,11 +41,16 @@ class Sweep:
     source: Mapping[str, Any] = field(
         compare=False
     )  # the file and its tables, from which `revisit` reads the spaces again
+    keep: str = "all"  # which rows are stored
+    sampler: str = SAMPLERS[0]  # that steers optuna
 
     @property
     def size(self) -> int:
         """The number of designs that a run evaluates."""
         return sum(self.shares)
+
+    def first_id(self, space_number: int) -> int:
+        return sum(self.shares[:space_number])
 
     @property
     def designs_by_family(self) -> Counter[str]:
@@ -72,7 +79,9 @@ class Sweep:
             **({"weights": {m.label: m.weight for m in workload.members}} if isinstance(workload, Mix) else {}),
             **({"files": dict(self.file_hashes)} if self.file_hashes else {}),
             "calibration": asdict(self.calibration),
-            "search": {"method": self.method, "seed": self.seed},
+            "keep": self.keep,
+            "search": {"method": self.method, "seed": self.seed}
+            | ({"sampler": self.sampler} if self.method == "optuna" else {}),
             "spaces": [
                 {**space.to_json(), "designs": share} for space, share in zip(self.spaces, self.shares, strict=True)
             ],
@@ -86,6 +95,10 @@ def read_sweep(name_or_path: str | os.PathLike[str], calibration_file: str | os.
     workloads, search_place = read_workloads(file.workload, path), f"{path}, [search]"
     search = validate(SearchTable, file.search, search_place)
     method = one_of(search.method, MOST_DESIGNS, what="method", place=search_place)
+    keep = one_of(file.keep, KEEP, what="choice of rows", place=f"{path}, keep")
+    sampler = one_of(search.sampler or SAMPLERS[0], SAMPLERS, what="sampler", place=search_place)
+    if search.sampler and method != "optuna":
+        raise refusal(search_place, f'sampler steers only method = "optuna", but method is {method!r}.')
     spaces: list[Space] = []
     numbers: list[int] = []  # of each space's table
     calibration = read_calibration(calibration_file)
@@ -110,7 +123,20 @@ def read_sweep(name_or_path: str | os.PathLike[str], calibration_file: str | os.
     hashes = {named: file_hash(named) for named in paths}
     name = file.name or path.stem
     source = {"path": str(path.parent.resolve() / path.name), "workload": file.workload, "space": file.space}
-    return Sweep(name, goals, method, search.seed, tuple(spaces), shares, tuple(cautions), hashes, calibration, source)
+    return Sweep(
+        name,
+        goals,
+        method,
+        search.seed,
+        tuple(spaces),
+        shares,
+        tuple(cautions),
+        hashes,
+        calibration,
+        source,
+        keep=keep,
+        sampler=sampler,
+    )
 
 
 def _check_has_steps(space: Space, place: str) -> None:

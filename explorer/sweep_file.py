@@ -33,6 +33,7 @@ class SearchTable(Table):
     method: str = "grid"
     budget: int | None = Field(default=None, ge=1)
     seed: int = Field(default=0, ge=0)
+    sampler: str | None = None
 
 
 class MemberTable(Table):
@@ -47,6 +48,7 @@ class SweepFile(Table):
     objectives: OneOrMore[str] = ["min latency_s", "min cost_usd"]
     constraints: OneOrMore[str] = []
     group_by: OneOrMore[str] = []
+    keep: str = "all"
     columns: dict[str, str] = {}
     workload: OneOrMore[WorkloadTable] = Field(min_length=1)
     search: dict[str, Any] = {}
@@ -87,6 +89,6 @@ def _check_keys_stand_above_tables(document: dict[str, Any], path: Path) -> None
     """TOML gives a key to the table above it, which catches whoever adds a line at the end of the file."""
     for heading, value in document.items():
         for table in value if isinstance(value, list) else [value]:
-            for key in ("objectives", "constraints", "group_by"):
+            for key in ("objectives", "constraints", "group_by", "keep"):
                 if isinstance(table, dict) and key in table:
                     raise refusal(f"{path}, [{heading}]", f"{key!r} belongs above the file's first [table].")

@@ -83,6 +83,7 @@ def _compiled_chooser(kernel: Kernel, structure: TreeSpec) -> Callable[[Tensor, 
 
     graph = torch.compile(_chooser(kernel, structure), fullgraph=True, dynamic=False)
 
+    @torch.overrides.wrap_torch_function(lambda columns, candidates: (columns,))  # one operation to a caller's mode
     def first_best(columns: Tensor, candidates: Tensor) -> Tensor:
         # All kernels share one function's code, and each counts against its limit on graphs.
         with torch._dynamo.config.patch(recompile_limit=256):

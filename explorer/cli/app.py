@@ -8,9 +8,9 @@ from typing import Annotated
 import typer
 
 from explorer.cli import accuracy, catalog, decisions, designs, results, sweeps, verify
-from explorer.cli.interrupts import interruptible
 from explorer.cli.output import tell
 from explorer.errors import InputError
+from explorer.memory import keep_freed_memory
 
 BAD_INPUT = 2
 INTERRUPTED = 130
@@ -31,6 +31,7 @@ app.command()(sweeps.run)
 app.command()(results.query)
 app.command()(results.pareto)
 app.command()(results.plot)
+app.command()(results.report)
 app.command()(decisions.explain)
 app.command()(decisions.compare)
 app.command()(decisions.save)
@@ -63,9 +64,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Always ends in SystemExit. Typer itself keeps a closed pipe quiet."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # users' text may not fit the terminal's encoding
+    keep_freed_memory()
     try:
-        with interruptible():
-            app(arguments, prog_name="archsweep")
+        app(arguments, prog_name="archsweep")
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
     except InputError as error:

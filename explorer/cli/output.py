@@ -60,11 +60,11 @@ def rows_of(frame: pd.DataFrame) -> Iterator[dict[str, Any]]:
 
 def result_rows(frame: pd.DataFrame) -> Iterator[dict[str, Any]]:
     """Rows of designs. Pandas turns a whole-number column with a null into floats, which this undoes."""
-    from explorer.table import DECLARED, declared_as
+    from explorer.units import is_whole
 
-    whole = [name for name in frame.columns if getattr(DECLARED.get(declared_as(name)), "kind", "") == "int"]
+    whole = [name for name in frame.columns if is_whole(name)]
     # A sweep's own column may only sound like one.
-    whole = [name for name in whole if name in DECLARED or (frame[name].dropna() % 1 == 0).all()]
+    whole = [name for name in whole if (frame[name].dropna() % 1 == 0).all()]
     return rows_of(frame.astype(dict.fromkeys(whole, "Int64")))
 
 

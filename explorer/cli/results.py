@@ -69,8 +69,8 @@ def pareto(
 ) -> None:
     """Print a run's Pareto front, or find another in the same designs."""
     from explorer.diagnosis import why_empty
-    from explorer.objectives import Objective, find_number_column, parse_objectives
     from explorer.near_best import near_best, parse_margin
+    from explorer.objectives import Objective, find_number_column, parse_objectives
     from explorer.record import Record
 
     _check_one_format(as_json, as_csv)
@@ -131,6 +131,22 @@ def plot(
 ) -> None:
     """Draw a run's designs, its front and the real chips."""
     path = explorer.load(folder).plot(x, y, out)
+    if as_json:
+        print_json({"path": path})
+    else:
+        say(str(path))
+
+
+def report(
+    folder: RunFolder,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="[default: DIR/report.html]")] = None,
+    as_json: Json = False,
+) -> None:
+    """Write a run as one interactive HTML file, which works offline."""
+    from explorer.record import Record
+    from explorer.report import write_report
+
+    path = write_report(Record(folder.expanduser()), out and out.expanduser())
     if as_json:
         print_json({"path": path})
     else:

@@ -10,7 +10,6 @@ import typer
 
 import explorer
 from explorer.cli.fronts import print_front
-from explorer.cli.interrupts import interruptible
 from explorer.cli.options import CalibrationFile, Json
 from explorer.cli.output import print_json, result_rows, say, tell
 from explorer.cli.progress import show_progress
@@ -29,35 +28,50 @@ def run(
     compile_mode: Annotated[
         str, typer.Option("--compile", metavar="auto|on|off", help="auto compiles where that saves time.")
     ] = "auto",
+    cluster: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler to run on, or local to start one here.")
+    ] = None,
     calibration: CalibrationFile = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the sweep and print its size.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Check the sweep and print its size, time and disk.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Run a sweep, or resume it, and print its Pareto front."""
-    from explorer.engine import Engine
-    from explorer.sweep import read_sweep
-
-    resolved = read_sweep(sweep, calibration)
-    folder = resolved.default_folder if out is None else out
     if dry_run:
-        Engine(device, compile_mode, {})  # refuses what the run itself would
-        _print_plan(resolved, folder, as_json=as_json)
+        from explorer.sweep import read_sweep
+
+        resolved = read_sweep(sweep, calibration)
+        _print_plan(resolved, out or resolved.default_folder, device, compile_mode, as_json=as_json)
         return
     try:
-        with interruptible(), show_progress() as progress:
+        with show_progress() as progress:
             finished = explorer.run(
-                sweep, out, device=device, compile=compile_mode, calibration=calibration, progress=progress
+                sweep,
+                out,
+                device=device,
+                compile=compile_mode,
+                cluster=cluster,
+                calibration=calibration,
+                progress=progress,
             )
     except KeyboardInterrupt:
-        again = ["archsweep", "run", sweep, "--out", str(folder)]
+        again = ["archsweep", "run", sweep] + ["--out", str(out)] * (out is not None)
         again += ["--device", device] * (device != "auto") + ["--compile", compile_mode] * (compile_mode != "auto")
+        again += ["--cluster", str(cluster)] * (cluster is not None)
         again += ["--calibration", str(calibration)] * (calibration is not None)
         tell(f"Interrupted. Finished parts are kept. To resume: {shlex.join(again)}")
         raise
     _print_outcome(finished, as_json=as_json)
 
 
-def _print_plan(sweep: Sweep, folder: Path, *, as_json: bool) -> None:
+def _print_plan(sweep: Sweep, folder: Path, device: str, compile_mode: str, *, as_json: bool) -> None:
+    from rich.filesize import decimal
+
+    from explorer.chunks import Job
+    from explorer.forecast import forecast
+
+    needs = forecast(Job(sweep, device, compile_mode), folder.expanduser())
     for caution in sweep.cautions:
         tell(caution)
     spaces = [
@@ -66,13 +80,26 @@ def _print_plan(sweep: Sweep, folder: Path, *, as_json: bool) -> None:
     ]
     if as_json:
         plan = {"name": sweep.name, "path": folder, "method": sweep.method, "designs": sweep.size, "spaces": spaces}
-        print_json(plan)
+        print_json(plan | {"keep": sweep.keep} | needs._asdict())
         return
     say(f"{sweep.name}: {sweep.size:,} designs by {sweep.method}, into {folder}")
     for space, share in zip(sweep.spaces, sweep.shares, strict=True):
         axes = ", ".join(axis.knob.name for axis in space.axes) or "nothing"
         say(f"  {space.subject.preset.name}: {share:,} designs, varying {axes}")
-    say("Nothing was evaluated or written.")
+    where = "a GPU" if needs.device == "cuda" else f"{needs.processes} core{'s' * (needs.processes > 1)}"
+    say(f"time: about {_duration(needs.estimated_s)} here, on {where}, without compiling")
+    disk, free = decimal(needs.estimated_disk_bytes), decimal(needs.free_disk_bytes)
+    say(f'disk: about {disk} with keep = "{sweep.keep}", of {free} free')
+    if needs.estimated_disk_bytes > needs.free_disk_bytes:
+        say('That will not fit. Set keep = "front" or "feasible", or give an --out on another disk.')
+    say("These come from a small sample. Nothing was written.")
+
+
+def _duration(seconds: float) -> str:
+    for unit, unit_s in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * unit_s:
+            return f"{seconds / unit_s:,.1f} {unit}"
+    return f"{max(seconds, 1):.0f} s"
 
 
 def _print_outcome(run: Run, *, as_json: bool) -> None:
@@ -83,6 +110,7 @@ def _print_outcome(run: Run, *, as_json: bool) -> None:
     name, counts, store = record.sweep["name"], record.counts(), record.store
     why = why_empty(run) if front.empty else None
     files = {"designs": store.part_path(0).parent, "front": store.front_path, "picture": store.picture_path}
+    files |= {"studies": store.studies_path} if store.studies_path.exists() else {}
     if as_json:
         outcome = {"name": name, "path": run.path, **counts._asdict(), "files": files}
         print_json(outcome | {"front": list(result_rows(front)), "why_empty": why})

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-import pyarrow as pa
 import torch
 from torch import Tensor
 
@@ -16,6 +15,3 @@ class GridSearch:
 
     def propose(self, start: int, most: int) -> Tensor:
         return self.space.positions(torch.arange(start, start + most, device=self.device))
-
-    def observe(self, rows: pa.Table) -> None:
-        """Results do not change a grid."""

@@ -23,8 +23,26 @@ class Neighbourhood:
             [axis.count * FINEST_CONTINUOUS_MOVE if isinstance(axis, Continuous) else 1.0 for axis in space.axes]
         )
 
-    def around(self, centres: Points, reach: float) -> Points:
-        """A neighbour of each centre, moved along one axis and along about `reach` more."""
+    def one_step(self, centres: Points, count: int) -> Points:
+        """Neighbours by the least move along one axis, and now and then along a second."""
+        rng, points = self._rng, self._rng.choice(centres, size=count)
+        for movers in (np.arange(count), np.arange(count // 2, count)):
+            axis = rng.integers(points.shape[1], size=len(movers))
+            steps = self._least_move[axis].astype(np.int64) * rng.choice([-1, 1], size=len(movers))
+            stepped = (points[movers, axis] + steps).clip(0, self._counts[axis] - 1)
+            points[movers, axis] = np.where(self._unordered[axis], rng.integers(self._counts[axis]), stepped)
+        return points
+
+    def blended(self, ordered: Points, count: int) -> Points:
+        """Designs that take some of their knobs from another nearby on the front: what suits one often suits both."""
+        rng, first = self._rng, self._rng.integers(len(ordered), size=count)
+        apart = (len(ordered) ** rng.random(count)).astype(np.int64) * rng.choice([-1, 1], size=count)
+        second = (first + apart).clip(0, len(ordered) - 1)
+        return np.where(rng.random((count, ordered.shape[1])) < 0.5, ordered[first], ordered[second])
+
+    def around(self, centres: Points, reach: float, count: int) -> Points:
+        """Neighbours moved along one axis and along about `reach` more."""
+        centres = self._rng.choice(centres, size=count)
         rng, (designs, axes) = self._rng, centres.shape
         moved = rng.random(centres.shape) < reach / axes
         moved[np.arange(designs), rng.integers(axes, size=designs)] = True

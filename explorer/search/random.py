@@ -4,7 +4,6 @@ import math
 from itertools import count as count_from
 
 import numpy as np
-import pyarrow as pa
 import torch
 from torch import Tensor
 
@@ -39,9 +38,6 @@ class RandomSearch:
                 hashes[axis] = _mix(positions[axis] + axis_keys[axis])
                 total = others + hashes[axis]
         return positions
-
-    def observe(self, rows: pa.Table) -> None:
-        """Results do not change the draw."""
 
 
 def _coprime_stride(count: int) -> int:

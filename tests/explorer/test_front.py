@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from explorer.front import front_ids
-from explorer.goals import Objective
+from explorer.objectives import Objective
 
 OBJECTIVES = [Objective("min", "a"), Objective("max", "b"), Objective("min", "c"), Objective("max", "d")]
 
