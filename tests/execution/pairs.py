@@ -34,7 +34,7 @@ def plain(shape):
     return type(shape)(*map(float, shape))
 
 
-def random_shape(rng, kind, layers):
+def random_shape(rng, kind, layers, fuses):
     def size(high):
         """Mostly within a factor of seven of `high`, and sometimes as small as 1."""
         return max(1, round(high * np.exp(-rng.uniform(0, np.log(high) if rng.random() < 0.25 else 2))))
@@ -65,7 +65,7 @@ def random_shape(rng, kind, layers):
     operator = Operator(kind, shape)
     if rng.random() < 0.4:
         return plain(one_of(*backward(operator)).shape)
-    after = [Operator("then", layers.vector(epilogue, 1, 1), follows_producer=True)] if epilogue else []
+    after = [Operator("then", layers.vector(epilogue, 1, 1), follows_producer=True)] if epilogue and fuses else []
     return plain(fuse([operator, *after])[0].shape)
 
 
@@ -73,6 +73,8 @@ def random_check(preset, seed, count):
     """One operator on `count` designs that its smallest tile fits. Launches cost nothing, or they would hide errors."""
     rng, family = np.random.default_rng(seed), PRESETS[preset].family
     dtype = rng.choice(["int8", "int8", "fp8", "fp16", "fp16", "fp32"])
+    is_plain_integer = seed % 16 < 2  # some products and convolutions that must be exact
+    dtype = "int8" if is_plain_integer else dtype
     types = (dtype, rng.choice([dtype, dtype, "int4", "fp4", "int8"]), rng.choice([dtype, dtype, "int4", "fp8"]))
     knobs = random_chips(preset, 8 * count, seed)
     # Small buffers and a short latency give these small operators many steps, as large ones have on a real chip.
@@ -82,10 +84,16 @@ def random_check(preset, seed, count):
         knobs |= {"exchange_cycles_per_byte": rng.choice([0, 1 / 64], 8 * count)}
         knobs |= {name: rng.uniform(0, 2e-7, 8 * count) for name in ("attention_call_s", "attention_job_s")}
         knobs |= {"quantize_call_s": 1e-7, "cube_duty": rng.uniform(0.7, 1, 8 * count)}
+    if family.name == "tsp":
+        knobs |= {
+            "mxm_size": rng.choice([16, 48, 112, 320, 400], 8 * count),
+            "mxm_planes": rng.integers(1, 6, 8 * count),
+        }
     if family.name == "tpu":
         knobs |= {"vmem_mib": rng.choice([0.5, 1, 4, 16], 8 * count), "tensor_cores": rng.integers(1, 6, 8 * count)}
         knobs |= {"reduction_ops": rng.choice([0, 30], 8 * count)}
     designs = designs_of(preset, types, **knobs)
-    problem = draw_problem(family, designs, random_shape(rng, KINDS[seed % len(KINDS)], Layers(designs)), seed)
+    shape = random_shape(rng, KINDS[seed % len(KINDS)], Layers(designs), fuses=not is_plain_integer)
+    problem = draw_problem(family, designs, shape, seed)
     designs = take(designs, torch.where(predict(family, designs, problem).fits)[0][:count])
     return check(family, problem, predict(family, designs, problem))

@@ -17,10 +17,13 @@ from archmodels.execution.machine import Machine
 from archmodels.execution.records import Problem
 from archmodels.workloads.operators import WEIGHT_GRADIENT, Gemm
 
+MOST_DEPTH = 2**16  # steps along k run one after another
+
 
 def runnable(shape: Gemm[float]) -> Gemm[float]:
     def fits(groups: int, m: int, n: int, k: int) -> bool:
-        return groups * m * n * k <= MOST_MACS and groups * max(m * n, m * k, k * n) <= MOST_ELEMENTS
+        is_small = groups * m * n * k <= MOST_MACS and groups * max(m * n, m * k, k * n) <= MOST_ELEMENTS
+        return is_small and k <= MOST_DEPTH
 
     shape = shape._replace(weight_share=1.0)
     if is_convolution(shape):
