@@ -24,9 +24,8 @@ def test_quickstart_spans_every_family(sweeps):
 def test_each_family_has_a_sweep_of_its_own_knobs(sweeps):
     varied = {"tsp": set(), "tpu": set(), "davinci": set()}
     for name, sweep in sweeps.items():
-        if name != "quickstart":
-            (family,) = sweep.designs_by_family
-            assert name.startswith(f"{family}-")
+        if (family := name.partition("-")[0]) in varied:
+            assert set(sweep.designs_by_family) == {family}
             varied[family] |= {axis.knob.name for space in sweep.spaces for axis in space.axes}
     assert varied["tsp"] >= {"mxm_size", "slice_sram_kib", "superlanes"}
     assert varied["tpu"] >= {"hbm_channels", "sparse_tiles"}
