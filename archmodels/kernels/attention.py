@@ -32,6 +32,7 @@ class AttentionTile(NamedTuple):
 def _attention_tiles() -> tuple[AttentionTile, ...]:
     whole = [(1, 1), (1, 2), (1, 4), (1, 8), (1, 32), (1, 128), (2, 2), (2, 8), (4, 4), (4, 8), (4, 16), (4, 32)]
     whole += [(8, 8), (8, 16), (8, 32), (16, 16), (16, 32), (16, 64), (32, 32), (32, 64), (64, 64), (128, 128)]
+    whole += [(2, 32), (8, 64), (32, 128), (64, 128)]
     split = [(4, 8, 3), (4, 8, 6), (4, 8, 24), (4, 32, 2), (4, 32, 4), (4, 32, 12)]
     return tuple(AttentionTile(*tile) for tile in [*((rows, keys, 1) for rows, keys in whole), *split])  # type: ignore[arg-type]
 

@@ -17,7 +17,7 @@ from archmodels.kernels.cost import Cost, Kernel
 INDEX_MASK = 63  # the low bits of a time that carry its candidate's number
 EAGER_BLOCK_CELLS = {"cpu": 1 << 17, "cuda": 1 << 24}  # on a CPU, temporaries of this size stay in cache
 COMPILED_BLOCK_PAIRS = {"cpu": 1 << 13, "cuda": 1 << 20}
-FEWEST_CANDIDATES_TO_COMPILE = 16
+COMPILED_RUN_PAIRS = {"cpu": 16, "cuda": 128}  # one vector of pairs meets every candidate while its fields are in cache
 
 
 class CompileUnavailable(RuntimeError):
@@ -38,7 +38,6 @@ def _choose(kernel: Kernel, arguments: Any, compiled: bool) -> Tensor:
     fields, structure = tree_flatten(arguments)
     size = torch.Size((max(f.shape[0] for f in fields if f.dim() == 2), max(f.shape[-1] for f in fields)))
     device, pairs = fields[0].device, size.numel()
-    compiled = compiled and len(kernel.candidates) >= FEWEST_CANDIDATES_TO_COMPILE
     if compiled:
         block, first_best = COMPILED_BLOCK_PAIRS[device.type], _compiled_chooser(kernel, structure)
         padded = -(-pairs // block) * block
@@ -50,7 +49,11 @@ def _choose(kernel: Kernel, arguments: Any, compiled: bool) -> Tensor:
     for row, field in zip(columns[:, :pairs].unflatten(1, size), fields, strict=True):
         row.copy_(field)
     candidates = _candidate_table(kernel, device, torch.float32).unsqueeze(2)
-    return torch.cat([first_best(part, candidates) for part in columns.split(block, dim=1)])[:pairs].view(size).long()
+    run = COMPILED_RUN_PAIRS[device.type]
+    parts = (part.unflatten(1, (-1, run if compiled else part.shape[1])) for part in columns.split(block, dim=1))
+    return (
+        torch.cat([first_best(part.transpose(0, 1), candidates).flatten() for part in parts])[:pairs].view(size).long()
+    )
 
 
 @cache
@@ -65,14 +68,15 @@ def _chooser(kernel: Kernel, structure: TreeSpec) -> Callable[[Tensor, Tensor], 
     cost_of, tile_type = kernel.cost, type(kernel.candidates[0])
 
     def first_best(columns: Tensor, candidates: Tensor) -> Tensor:
-        chip, shape, homes = tree_unflatten(columns.unbind(), structure)
+        """[runs, fields, pairs] and [tile fields, T, 1] to [runs, pairs]."""
+        chip, shape, homes = tree_unflatten(columns.unsqueeze(2).unbind(1), structure)
         cost = cost_of(chip, shape, homes, tile_type(*candidates.unbind()))
         cycles = cost.cycles
         for buffer in cost.buffers:
             cycles = torch.where(buffer.needed <= buffer.available, cycles, torch.inf)
         # Positive floats order as their bits do, so one minimum finds the time and, among near-ties, the first tile.
         number = torch.arange(candidates.shape[1], dtype=torch.int32, device=columns.device).unsqueeze(1)
-        return ((cycles.view(torch.int32) & ~INDEX_MASK) | number).amin(0) & INDEX_MASK
+        return ((cycles.view(torch.int32) & ~INDEX_MASK) | number).amin(1) & INDEX_MASK
 
     return first_best
 

@@ -42,7 +42,7 @@ def compiled_kernels(monkeypatch):
 @pytest.mark.parametrize("preset", CHIPS)
 def test_compiled_equals_eager(preset, compiled_kernels):
     compiled = llama(preset, device="cpu", compile="on")
-    assert len(set(compiled_kernels)) == 2
+    assert set(compiled_kernels) == {k for k in PRESETS[preset].family.kernels.values() if len(k.candidates) > 1}
     pd.testing.assert_frame_equal(compiled, llama(preset, device="cpu", compile="off"), rtol=1e-9)
 
 

@@ -3,6 +3,8 @@
 import pytest
 
 import explorer
+from archmodels.presets import PRESETS
+from archmodels.workloads.operators import Attention, Gemm
 
 
 def latencies(preset, workload, **knobs):
@@ -113,3 +115,9 @@ def test_attention_skips_masked_blocks_and_shares_grouped_keys(preset):
 def test_a_depthwise_convolution_wastes_a_matrix_unit(preset):
     rows = explorer.evaluate(preset, "conv", in_channels=256, out_channels=256, batch=8, conv_groups=[1, 256])
     assert rows.utilization[1] < rows.utilization[0] / 10
+
+
+@pytest.mark.parametrize("preset", ["tpu-v4", "ascend-910b"])
+@pytest.mark.parametrize("kind", [Gemm, Attention])
+def test_a_matrix_kernel_chooses_among_at_least_32_tilings(preset, kind):
+    assert len(set(PRESETS[preset].family.kernels[kind].candidates)) >= 32
