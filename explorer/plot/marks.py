@@ -15,7 +15,6 @@ from matplotlib.lines import Line2D
 from matplotlib.typing import LineStyleType
 
 from archmodels.metrics import METRICS
-from explorer.table import declared_as
 
 COLOURS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")  # Okabe and Ito's
 MARKERS = ("o", "s", "^", "D", "v", "P", "X")
@@ -112,12 +111,17 @@ def _natural_order(name: str) -> list[float | str]:
     return [float(part) if place % 2 else part for place, part in enumerate(re.split(r"(\d+\.?\d*)", name))]
 
 
+def _without_label(column: str) -> str:
+    """`chat_latency_s` is one workload's `latency_s`."""
+    return max((name for name in METRICS if column.endswith(f"_{name}")), key=len, default=column)
+
+
 def _step_corner(steps: pd.DataFrame, x: str, y: str) -> Literal["pre", "post"] | None:
     """Which way the staircase turns, or None if the points, sorted by x, are no front in these two columns alone."""
     run, rise = np.diff(steps["x"]), np.diff(steps["y"])
     if len(steps) < 2 or not (run > 0).all() or not ((rise > 0).all() or (rise < 0).all()):
         return None
-    names = (x, y) if x in METRICS or y in METRICS else (declared_as(x), declared_as(y))
+    names = (x, y) if x in METRICS or y in METRICS else (_without_label(x), _without_label(y))
     x_better, y_better = (METRICS[name].better if name in METRICS else None for name in names)
     # On a front, what one column gains the other loses. So either one's direction tells the other's.
     wants_low_x = set()

@@ -14,7 +14,7 @@ from explorer.plot.labels import Label, place_labels
 from explorer.plot.marks import COLOURS, MARKERS, NEUTRAL_COLOUR, Look
 from explorer.plot.scales import Scale
 
-MOST_NAMED_OPERATORS = 6
+MOST_NAMED_OPERATORS = 8
 MOST_PANELS = 6
 MARGIN = 4.0  # of the axes, as a factor
 
@@ -26,26 +26,27 @@ def draw_rooflines(breakdowns: Mapping[str, Mapping[str, Any]], out: Path) -> No
 
 def roofline_figure(breakdowns: Mapping[str, Mapping[str, Any]]) -> Figure:
     figure = Figure(figsize=(10, 5.2 * len(breakdowns)), dpi=150, layout="constrained")
-    panels = figure.subplots(len(breakdowns), 2, squeeze=False, width_ratios=(3, 1))
-    names = []
-    for (roof_axes, time_axes), (title, breakdown) in zip(panels, breakdowns.items(), strict=True):
+    grid, names = figure.add_gridspec(2 * len(breakdowns), 2, width_ratios=(5, 2)), {}
+    for place, (title, breakdown) in enumerate(breakdowns.items()):
+        roof_axes = figure.add_subplot(grid[2 * place : 2 * place + 2, 0])
         by_unit = dict(sorted(breakdown["latency_by_unit_s"].items(), key=lambda part: -part[1]))
         looks = dict(zip(by_unit, map(Look, COLOURS, MARKERS), strict=False))
         roof_axes.set_title(textwrap.fill(title, 70, max_lines=3), loc="left", fontweight="bold")
-        names.append(_draw_roofline(roof_axes, breakdown, looks))
-        _draw_time(time_axes, by_unit, looks)
+        names[roof_axes] = _draw_roofline(roof_axes, breakdown, looks)
+        _draw_time(figure.add_subplot(grid[2 * place, 1]), by_unit, looks)
+        _draw_key(figure.add_subplot(grid[2 * place + 1, 1]), breakdown)
     figure.draw_without_rendering()
     figure.set_layout_engine("none")
-    for (roof_axes, _), labels in zip(panels, names, strict=True):
+    for roof_axes, labels in names.items():
         place_labels(roof_axes, labels[:MOST_NAMED_OPERATORS], avoid=np.array([label[1:] for label in labels]))
     return figure
 
 
 def _draw_roofline(axes: Axes, breakdown: Mapping[str, Any], looks: Mapping[str, Look]) -> list[Label]:
-    """Returns the operators' names, longest-running first."""
+    """Returns the operators' numbers, longest-running first."""
     roof, total_s = breakdown["roofline"], sum(breakdown["latency_by_unit_s"].values())
     peak, slope, memory = roof["ops_per_s"], roof["bytes_per_s"], roof["memory"].upper()
-    operators = sorted((op for op in breakdown["operators"] if op["ops_per_s"]), key=lambda op: -op["latency_s"])
+    operators = _products(breakdown)
     known = [op["ops_per_byte"] for op in operators if op["ops_per_byte"]]
     left, right = min([peak / slope, *known]) / MARGIN, max([peak / slope, *known]) * MARGIN
     bottom = min([left * slope, *(op["ops_per_s"] / 2 for op in operators)])
@@ -53,26 +54,36 @@ def _draw_roofline(axes: Axes, breakdown: Mapping[str, Any], looks: Mapping[str,
     axes.plot([left, peak / slope, right * 1.5], [left * slope, peak, peak], color="black", lw=1.4, zorder=2)
     Scale("", ratio=right / left).dress(axes.xaxis)
     Scale("peak_fp16_ops_per_s", ratio=peak / bottom).dress(axes.yaxis)
-    axes.set(xlabel=f"operations for each byte of {memory} traffic", ylabel="one chip's matrix rate")
+    axes.set_ylabel("one chip's matrix rate")
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(color="0.92", linewidth=0.7)
     axes.set_axisbelow(True)
 
-    labels = [Label(_short(op["name"]), op["ops_per_byte"] or right, op["ops_per_s"]) for op in operators]
+    labels = [Label(str(n), op["ops_per_byte"] or right, op["ops_per_s"]) for n, op in enumerate(operators, start=1)]
     for op, label in zip(operators, labels, strict=True):
         colour, marker = looks.get(op["unit"], Look(NEUTRAL_COLOUR, "."))
         size_pt2 = 16 + 700 * op["latency_s"] / total_s
         axes.scatter(label.x, label.y, s=size_pt2, c=colour, marker=marker, ec="0.15", lw=0.4, alpha=0.85, zorder=3)
-    axes.text(0.99, 0.02, _note(operators, total_s, memory), transform=axes.transAxes, ha="right", size=8, color="0.3")
+    axes.set_xlabel(f"operations for each byte of {memory} traffic{_note(operators, memory)}")
     return labels
 
 
-def _note(operators: Sequence[Mapping[str, Any]], total_s: float, memory: str) -> str:
+def _note(operators: Sequence[Mapping[str, Any]], memory: str) -> str:
     if not operators:
-        return "This workload has no matrix products."
-    share = sum(op["latency_s"] for op in operators) / total_s
-    edge = "" if all(op["ops_per_byte"] for op in operators) else f"\nThose at the right edge never touch {memory}."
-    return f"Matrix operators take {share:.0%} of the time. A mark grows with its share.{edge}"
+        return " (this workload has no matrix products)"
+    return "" if all(op["ops_per_byte"] for op in operators) else f" (marks at the right edge never touch {memory})"
+
+
+def _products(breakdown: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    return sorted((op for op in breakdown["operators"] if op["ops_per_s"]), key=lambda op: -op["latency_s"])
+
+
+def _draw_key(axes: Axes, breakdown: Mapping[str, Any]) -> None:
+    total_s, named = sum(breakdown["latency_by_unit_s"].values()), _products(breakdown)[:MOST_NAMED_OPERATORS]
+    lines = [f"{n}  {_short(op['name'])}, {op['latency_s'] / total_s:.1%}" for n, op in enumerate(named, start=1)]
+    axes.text(0, 0.97, "\n".join(lines), va="top", size=8.5, linespacing=1.6, transform=axes.transAxes)
+    axes.set_title("longest matrix operators" * bool(named), loc="left", fontsize=10)
+    axes.set_axis_off()
 
 
 def _draw_time(axes: Axes, by_unit: Mapping[str, float], looks: Mapping[str, Look]) -> None:
@@ -82,7 +93,7 @@ def _draw_time(axes: Axes, by_unit: Mapping[str, float], looks: Mapping[str, Loo
         colour, marker = looks.get(unit, Look(NEUTRAL_COLOUR, "."))
         axes.bar_label(axes.barh(place, seconds / total_s, 0.6, color=colour), [f"{seconds / total_s:.1%}"], padding=3)
         axes.scatter(-0.09, place, c=colour, marker=marker, ec="0.15", lw=0.4)
-    axes.set(xlim=(-0.18, 1.4), ylim=(max(len(by_unit), 8) - 0.5, -0.6), xticks=[])
+    axes.set(xlim=(-0.18, 1.4), ylim=(max(len(by_unit), 6) - 0.5, -0.6), xticks=[])
     axes.set_yticks(range(len(by_unit)), list(by_unit))
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)

@@ -1,0 +1,116 @@
+// Shared by every part of the page. Users' text enters it only through `element`, and Plotly only through `inert`.
+"use strict";
+
+const PREFIXES = ["p", "n", "µ", "m", "", "k", "M", "G", "T", "P", "E"];
+const PLOT_CONFIG = {
+  responsive: true,
+  displaylogo: false,
+  modeBarButtons: [["zoom2d", "pan2d", "resetScale2d", "toImage"]],
+  toImageButtonOptions: { format: "svg" },
+};
+const PLOT_FONT = { family: "system-ui, sans-serif", size: 13, color: "#1c2024" };
+
+const byId = (id) => document.getElementById(id);
+const distinct = (values) => [...new Set(values)];
+const percent = (share) => `${(100 * share).toFixed(1)}%`;
+const count = (number) => number.toLocaleString("en-US");
+
+/** Plotly reads tags and entities in its labels. */
+const inert = (text) => String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
+
+function element(tag, properties, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children);
+  return made;
+}
+
+const hint = (text) => element("p", { className: "hint" }, text);
+const words = (text, title = "") => element("td", { className: "words", title }, text);
+
+function shareCell(share) {
+  const cell = element("td", { className: "share" }, percent(share));
+  cell.style.setProperty("--share", percent(share));
+  return cell;
+}
+
+/** A cell is a finished element, or text to set on the right. */
+function table(rows, headers = []) {
+  const line = (cells, tag) => element("tr", {}, ...cells.map((c) => (c instanceof Node ? c : element(tag, {}, c))));
+  return element("table", {}, line(headers, "th"), ...rows.map((cells) => line(cells, "td")));
+}
+
+function fillSelect(select, names, chosen) {
+  select.replaceChildren(...names.map((name) => new Option(name, name, false, name === chosen)));
+}
+
+function ascending(a, b) {
+  return typeof a === "number" ? a - b : String(a).localeCompare(String(b), "en", { numeric: true });
+}
+
+function groupBy(items, keyOf) {
+  const groups = new Map();
+  for (const item of items) {
+    const key = keyOf(item);
+    if (!groups.has(key)) groups.set(key, []);
+    groups.get(key).push(item);
+  }
+  return groups;
+}
+
+/** Whether these values read better on a logarithmic axis. */
+function spansDecades(values) {
+  const known = values.filter((value) => typeof value === "number");
+  return Math.min(...known) > 0 && Math.max(...known) >= 8 * Math.min(...known);
+}
+
+/** The content that archsweep packed into the page, and ways to show its values. */
+class Report {
+  static async open() {
+    const bytes = Uint8Array.from(atob(byId("content").textContent), (letter) => letter.charCodeAt(0));
+    const unpacked = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
+    return new Report(await new Response(unpacked).json());
+  }
+
+  constructor(content) {
+    Object.assign(this, content);
+    this.column = new Map(content.columns.map((column) => [column.name, column]));
+    this.designs = content.designs.map(([role, values, breakdown]) => {
+      const row = Object.fromEntries(values.map((value, place) => [content.columns[place].name, value]));
+      return { role, row, breakdown };
+    });
+    this.front = this.designs.filter((design) => design.role === "front");
+    this.ranked = content.objectives.map((objective) => objective.column);
+  }
+
+  /** Those of the columns in which these designs differ. */
+  differing(names, designs) {
+    return distinct(names).filter((name) => designs.some((design) => design.row[name] !== designs[0].row[name]));
+  }
+
+  nameOf(design) {
+    return design.role === "real" ? `${design.row.preset}, as built` : `Design ${design.row.design_id}`;
+  }
+
+  unitOf(name) {
+    return (this.column.get(name)?.unit ?? "").replace("mm2", "mm²");
+  }
+
+  quantity(value, unit = "") {
+    if (typeof value !== "number") return String(value ?? "–");
+    let prefix = "";
+    if (this.prefixed_units.includes(unit) && value !== 0) {
+      const thousands = Math.floor(Math.log10(Math.abs(value.toPrecision(4))) / 3);
+      const power = Math.max(-4, Math.min(unit === "s" ? 0 : 6, thousands));
+      [value, prefix] = [value / 1000 ** power, PREFIXES[power + 4]];
+    }
+    const digits = Math.abs(value) >= 1000 ? count(Math.round(value)) : String(Number(value.toPrecision(4)));
+    return unit === "1/s" ? `${digits}/s` : `${digits} ${prefix}${unit}`.trim();
+  }
+
+  shown(design, name) {
+    const value = design.row[name];
+    if (name === "design_id") return String(value ?? "–");
+    if (name === "front_chance" || name === "feasible_chance") return value == null ? "–" : `${Math.round(100 * value)}%`;
+    return this.quantity(value, this.unitOf(name));
+  }
+}

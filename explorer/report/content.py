@@ -1,0 +1,148 @@
+"""All that a report shows, gathered in memory that does not grow with the run."""
+
+import logging
+import math
+import shlex
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from archmodels.knobs import AUTO
+from archmodels.metrics import BOTTLENECKS, METRICS, REASONS
+from archmodels.registry import KNOBS
+from explorer.breakdown import break_down
+from explorer.confidence import DRAWS, confidence
+from explorer.design import engine_for
+from explorer.diagnosis import explain_empty_front
+from explorer.errors import InputError
+from explorer.plot.marks import COLOURS, family_looks
+from explorer.record import Record
+from explorer.report.importance import main_effects
+from explorer.revisit import Revisit
+from explorer.sql import select
+from explorer.table import declared_as
+from explorer.units import PREFIXED_UNITS, unit_of
+
+SAMPLE_DESIGNS = 50_000  # behind the knobs' importance
+SAMPLE_SHOWN_SHARE = 0.6  # of the limit on the front's designs
+MOST_OPERATORS = 12
+MOST_CHUNKS = 16  # evaluated for the breakdowns, and again for the confidence: a huge graph gets fewer designs
+SHOWN_DIGITS = 5
+
+Row = dict[str, Any]
+
+log = logging.getLogger(__name__)
+
+
+def content_of(record: Record, most_designs: int) -> dict[str, Any]:
+    tally, whole_front, sample = record.tally(), record.front(record.objectives), _sample(record)
+    front = whole_front.take(_spread(len(whole_front), most_designs)).to_pylist()
+    on_front = set(whole_front["design_id"].to_pylist())
+    shown = sample.slice(0, int(most_designs * SAMPLE_SHOWN_SHARE)).to_pylist()
+    others = [row for row in shown if row["design_id"] not in on_front]
+    chips = [row for row in record.manifest["real_chips"] if row["feasible"]]
+    notes = [] if record.manifest["complete"] else ["The run is unfinished. This shows its designs so far."]
+    if len(front) < len(whole_front):
+        notes.append(f"This holds {len(front):,} evenly spaced designs of the front. `archsweep pareto` prints all.")
+    try:
+        notes += _look_inside(Revisit(record), chips, front, others, is_whole=len(front) == len(whole_front))
+    except InputError as error:
+        log.warning("The report has no breakdowns. %s", error)
+        notes.append(f"There are no breakdowns. {error}")
+
+    rows = [*front, *chips, *map(_rounded, others)]
+    filled = dict.fromkeys(name for row in rows for name, value in row.items() if value is not None)
+    columns = [name for name in dict.fromkeys([*record.is_number, *filled]) if name in filled and name != "breakdown"]
+    roles = ["front"] * len(front) + ["real"] * len(chips) + ["other"] * len(others)
+    varied, ranked = record.varied, [objective.column for objective in record.objectives]
+    causes = _chosen_knobs(record)
+    for_importance = sample.select(list({"preset", *varied, *ranked})).to_pandas()
+    return {
+        "name": record.sweep["name"],
+        "folder": shlex.quote(str(record.store.path)),
+        **{key: record.sweep[key] for key in ("workload", "constraints", "group_by")},
+        "derived": list(record.sweep["columns"]),
+        "method": record.sweep["search"]["method"],
+        "objectives": [objective._asdict() for objective in record.objectives],
+        "varied": varied,
+        "counts": {**record.counts()._asdict(), "front": len(whole_front)},
+        "notes": notes + ([] if front else [explain_empty_front(record)]),
+        "columns": [_column(name, record.is_number.get(name, True)) for name in columns],
+        "designs": [
+            [role, [row.get(name) for name in columns], _rounded(row.get("breakdown"))]
+            for role, row in zip(roles, rows, strict=True)
+        ],
+        "looks": {name: look._asdict() for name, look in family_looks({row["family"] for row in rows}).items()},
+        "palette": COLOURS,
+        "prefixed_units": PREFIXED_UNITS,
+        "units": BOTTLENECKS,
+        "importance": main_effects(for_importance, causes, ranked),
+        "progress": record.search_progress().to_dict("list"),
+        "infeasible": [[word, count, REASONS[word].meaning] for word, count in tally.infeasible.most_common()],
+        "failures": (+tally.failures).most_common(),
+    }
+
+
+def _chosen_knobs(record: Record) -> dict[str, list[str]]:
+    """By preset: the knobs that vary, but for those left to `auto`, which are results."""
+    chosen: dict[str, list[str]] = {}
+    for space in record.sweep["spaces"]:
+        own = [name for name in record.varied if space["fixed"].get(name) != AUTO]
+        chosen[space["preset"]] = list(dict.fromkeys([*chosen.get(space["preset"], ()), *own]))
+    return chosen
+
+
+def _sample(record: Record) -> pa.Table:
+    """Feasible designs in a fixed random order."""
+    with select(record.store, "SELECT count(*) FROM designs WHERE feasible") as result:
+        stride = max(1, math.ceil(result.fetchall()[0][0] / SAMPLE_DESIGNS))
+    sql = f"SELECT * FROM designs WHERE feasible AND hash(design_id) % {stride} = 0 ORDER BY hash(design_id)"
+    with select(record.store, sql) as result:
+        return result.to_arrow_table()
+
+
+def _spread(count: int, most: int) -> np.ndarray:
+    return np.linspace(0, count - 1, min(count, most)).round().astype(np.int64)
+
+
+def _look_inside(run: Revisit, chips: list[Row], front: list[Row], others: list[Row], *, is_whole: bool) -> list[str]:
+    """Adds a `breakdown` to the rows, and the confidence columns to the front's. Returns what it left out."""
+    rows = [*chips, *front, *others]
+    designs = [*map(run.real_chip, chips), *map(run.design, (*front, *others))]
+    if not designs:
+        return []
+    affordable = MOST_CHUNKS * engine_for().designs_per_chunk(designs[0].subject)
+    for row, breakdown in zip(rows, break_down(designs[:affordable], MOST_OPERATORS), strict=False):
+        row["breakdown"] = breakdown
+    if not is_whole or len(front) * DRAWS > affordable:
+        return ["The front is too large for its confidence to be found here. See `archsweep pareto --confidence`."]
+    if front:
+        judged = confidence(pd.DataFrame(front), designs[len(chips) :][: len(front)], run.goals)
+        for row, columns in zip(front, judged.to_dict("records"), strict=True):
+            row |= _rounded(columns)
+    return []
+
+
+def _column(name: str, is_number: bool) -> dict[str, Any]:
+    model = declared_as(name.removesuffix("_low").removesuffix("_high"))
+    declared = METRICS.get(model) or KNOBS.get(model)
+    return {
+        "name": name,
+        "unit": unit_of(name.removesuffix("_low").removesuffix("_high")),
+        "meaning": declared.meaning if declared else "",
+        "number": is_number,
+        "knob": model in KNOBS,
+    }
+
+
+def _rounded(value: Any) -> Any:
+    """Digits that nobody reads would be most of the file."""
+    if isinstance(value, float):
+        return float(f"{value:.{SHOWN_DIGITS}g}") if math.isfinite(value) else None
+    if isinstance(value, dict):
+        return {name: _rounded(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_rounded, value))
+    return value

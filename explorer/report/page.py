@@ -1,0 +1,54 @@
+"""Puts a report's content, its scripts and plotly.js into one file."""
+
+import base64
+import gzip
+import html
+import json
+from collections.abc import Mapping
+from importlib.resources import files
+from pathlib import Path
+from string import Template
+from typing import Any
+
+from plotly.offline import get_plotlyjs
+
+from explorer.errors import refusal
+from explorer.record import Record
+from explorer.report.content import content_of
+from explorer.store import replacing
+
+MOST_BYTES = 14_000_000
+DESIGN_LIMITS = (5000, 1500, 400, 100)  # tried in turn, for runs with very many columns or workloads
+SCRIPTS = ("common.js", "details.js", "pareto.js", "table.js", "knobs.js", "outcome.js", "main.js")
+
+
+def write_report(record: Record, out: Path | None) -> Path:
+    out = record.store.path / "report.html" if out is None else out
+    if out.suffix.lower() not in (".html", ".htm"):
+        raise refusal(str(out), "a report's name must end in .html")
+    for most_designs in DESIGN_LIMITS:
+        page = _page(content_of(record, most_designs)).encode(errors="replace")
+        if len(page) <= MOST_BYTES:
+            break
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(out) as temporary:
+            temporary.write_bytes(page)
+    except OSError as error:
+        raise refusal(str(out), f"cannot be written: {error.strerror}. Give another --out.") from None
+    return out
+
+
+def _page(content: Mapping[str, Any]) -> str:
+    def asset(name: str) -> str:
+        return (files(__package__) / name).read_text(encoding="utf-8")
+
+    # In base64, nothing that a user wrote can end its element.
+    packed = gzip.compress(json.dumps(content, allow_nan=False, separators=(",", ":")).encode(), 6, mtime=0)
+    return Template(asset("page.html")).substitute(
+        title=html.escape(content["name"]),
+        style=asset("page.css"),
+        content=base64.b64encode(packed).decode(),
+        plotly=get_plotlyjs(),
+        script="\n".join(map(asset, SCRIPTS)),
+    )
