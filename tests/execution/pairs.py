@@ -86,8 +86,8 @@ def random_check(preset, seed, count):
         knobs |= {"quantize_call_s": 1e-7, "cube_duty": rng.uniform(0.7, 1, 8 * count)}
     if family.name == "tsp":
         knobs |= {
-            "mxm_size": rng.choice([16, 48, 112, 320, 400], 8 * count),
-            "mxm_planes": rng.integers(1, 6, 8 * count),
+            "mxm_size": rng.choice([16, 32, 48, 112, 320, 400], 8 * count),
+            "mxm_planes": rng.integers(1, 5, 8 * count),
         }
     if family.name == "tpu":
         knobs |= {"vmem_mib": rng.choice([0.5, 1, 4, 16], 8 * count), "tensor_cores": rng.integers(1, 6, 8 * count)}
