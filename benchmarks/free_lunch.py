@@ -31,15 +31,17 @@ class Winner(NamedTuple):
     at_limit: set[str]
 
 
-def search(preset: str, price: str, *, generations: int = 40, population: int = 1024, seed: int = 0) -> Winner:
+def search(
+    preset: str, price: str, *, generations: int = 40, population: int = 1024, least_sram_bytes: int = 0
+) -> Winner:
     """Evolution from the real chip: children cross two of the best, and move a few knobs by a random factor."""
-    (workload, fixed), rng = CASES[preset], np.random.default_rng(seed)
+    (workload, fixed), rng = CASES[preset], np.random.default_rng(0)
     knobs = [knob for knob in PRESETS[preset].family.knobs if knob.name not in HELD]
     names = [knob.name for knob in knobs]
 
     def scored(values: Mapping[str, Any]) -> pd.DataFrame:
         rows = explorer.evaluate(preset, workload, **fixed, **values)
-        return rows.assign(score=rows.samples_per_s / rows[price])
+        return rows.assign(score=(rows.samples_per_s / rows[price]).where(rows.sram_bytes >= least_sram_bytes))
 
     best = scored({})
     real_score = best.score.item()
@@ -50,7 +52,9 @@ def search(preset: str, price: str, *, generations: int = 40, population: int = 
         factors = np.exp(rng.standard_cauchy(first.shape).clip(-20, 20) * 0.3 * (rng.random(first.shape) < 0.15))
         children = (children + 0.5) * factors - 0.5
         values = {knob.name: _legal(knob, column) for knob, column in zip(knobs, children.T, strict=True)}
-        best = pd.concat([best, scored(values)]).drop_duplicates(names).nlargest(PARENTS, "score").dropna(subset="score")
+        best = (
+            pd.concat([best, scored(values)]).drop_duplicates(names).nlargest(PARENTS, "score").dropna(subset="score")
+        )
     row = best.iloc[0]
     at_limit = {knob.name for knob in knobs if row[knob.name] in (knob.low, knob.high)}
     return Winner(row.score / real_score, row, at_limit)
@@ -64,7 +68,11 @@ def main() -> None:
     for preset, (workload, _) in CASES.items():
         for name, price in PRICES.items():
             gain, row, at_limit = search(preset, price)
-            changed = (f"{k.name}={row[k.name]:.4g}{'!' * (k.name in at_limit)}" for k in PRESETS[preset].family.knobs if k.name not in HELD)
+            changed = (
+                f"{k.name}={row[k.name]:.4g}{'!' * (k.name in at_limit)}"
+                for k in PRESETS[preset].family.knobs
+                if k.name not in HELD
+            )
             print(f"{preset}, {workload}, speed for {name}: {gain:.2f} times the real chip, {row.area_mm2:.0f} mm2")
             print("   ", *changed, flush=True)
     print("! marks a knob on the limit of its range.")

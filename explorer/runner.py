@@ -14,6 +14,7 @@ from explorer.chunks import Evaluated, Job
 from explorer.claim import begun_run, locked
 from explorer.convergence import convergence
 from explorer.errors import InputError
+from explorer.extrapolation import far_from_measured
 from explorer.parts import PartWriter
 from explorer.production import Parts, cut, produce
 from explorer.real_chips import real_chip_rows
@@ -68,7 +69,10 @@ def run(
             raise
         advice = "Finished parts are kept: make room, and run the same sweep again."
         raise OSError(error.errno, f"{store.path} has no space left. {advice}") from None
-    return Run(store.path)
+    finished = Run(store.path)
+    for caution in far_from_measured(finished.pareto()):
+        log.warning("%s", caution)
+    return finished
 
 
 def _fill(sweep: Sweep, store: Store, workers: Workers, report: Callable[[int, int], None]) -> dict[str, Any]:

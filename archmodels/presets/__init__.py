@@ -69,3 +69,4 @@ def build_preset(name: str, documents: dict[str, dict[str, Any]]) -> Preset:
 
 
 PRESETS = {name: build_preset(name, _DOCUMENTS) for name in _DOCUMENTS}
+MEASURED_CHIPS = tuple(PRESETS[name] for name, document in _DOCUMENTS.items() if document.get("measured"))

@@ -1,0 +1,36 @@
+"""Says when a front's designs lie far from every chip that the models were checked on."""
+
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+
+from archmodels.presets import MEASURED_CHIPS
+
+FAR_RATIO = 3.0
+
+
+def far_from_measured(front: pd.DataFrame) -> list[str]:
+    """A caution for each family. A design is far if, against each measured chip, some knob differs by that ratio."""
+    cautions = []
+    for family, rows in front.groupby("family"):
+        chips = [chip for chip in MEASURED_CHIPS if chip.family.name == family]
+        if not chips:
+            cautions.append(f"No {family} chip has been measured, so nothing checks the designs on that front.")
+            continue
+        names = [knob.name for knob in chips[0].family.knobs if knob.kind != "word"]
+        real = np.array([[chip.values[name] for name in names] for chip in chips], dtype=float)
+        designs = rows[names].to_numpy(dtype=float)[:, np.newaxis]
+        # Leaving a part out altogether, such as CMEM or the links, asks nothing new of the models.
+        ratios = np.divide(designs, real, out=np.ones((len(rows), *real.shape)), where=(designs > 0) & (real > 0))
+        distances = np.abs(np.log(ratios))  # [designs, chips, knobs]
+        to_nearest = distances[np.arange(len(rows)), distances.max(2).argmin(1)]
+        far = to_nearest > np.log(FAR_RATIO) + 1e-9
+        if count := far.any(1).sum():
+            causes = Counter(dict(zip(names, far.sum(0), strict=True)))
+            cautions.append(
+                f"{count:,} of the {len(rows):,} {family} designs on the front lie far from every measured chip "
+                f"({', '.join(chip.name for chip in chips)}): they differ more than {FAR_RATIO:g} times in "
+                f"{', '.join(name for name, times in causes.most_common(3) if times)}. Their figures are extrapolated."
+            )
+    return cautions
