@@ -51,7 +51,8 @@ def test_a_changed_coefficient_takes_effect_with_a_warm_compile_cache(monkeypatc
     slower = dataclasses.replace(tpu, coefficients=tpu.coefficients | {"memory_latency_s": 2e-6, "hbm_efficiency": 0.5})
     monkeypatch.setitem(PRESETS, "tpu-v4", slower)
     after = llama("tpu-v4", device="cpu", compile="on")
-    assert (after.latency_s / before.latency_s).median() > 1.1
+    slowdown = (after.latency_s / before.latency_s).dropna()
+    assert slowdown.min() > 1 and slowdown.max() > 1.7  # a design bound by HBM has 0.5 of it for 0.88
     pd.testing.assert_frame_equal(after, llama("tpu-v4", device="cpu", compile="off"), rtol=1e-9)
 
 
