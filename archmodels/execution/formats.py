@@ -66,7 +66,7 @@ def _round_to_4_bits(values: Tensor, name: str) -> Tensor:
     else:
         grid = values.new_tensor(FP4_VALUES)
         codes = codes.sign() * grid[torch.bucketize(codes.abs(), (grid[1:] + grid[:-1]) / 2)]
-    return (codes * scales).flatten(-2)[..., :width]
+    return torch.mul(codes, scales).flatten(-2)[..., :width]
 
 
 def multiply(a: Tensor, b: Tensor, formats: Formats) -> Tensor:
