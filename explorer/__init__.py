@@ -5,13 +5,15 @@ from typing import TYPE_CHECKING
 
 from explorer.errors import InputError
 
-__all__ = ["InputError", "Run", "describe", "evaluate", "load", "run"]
+__all__ = ["InputError", "Run", "describe", "evaluate", "load", "run", "workload"]
 
 # Imported on first use: torch takes seconds to load, and `archsweep --help` does not need it.
 _HOMES = {"describe": "direct", "evaluate": "direct", "run": "runner", "load": "results", "Run": "results"}
+_HOMES["workload"] = "importers.pytorch"
 
 if TYPE_CHECKING:
     from explorer.direct import describe, evaluate
+    from explorer.importers.pytorch import workload
     from explorer.results import Run, load
     from explorer.runner import run
 else:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from archmodels.knobs import Value
 from archmodels.presets.calibration import Calibration
+from archmodels.workloads.operators import Workload
 from explorer.axes import Axis
 from explorer.engine import Engine
 from explorer.goals import Goals, parse_goals
@@ -34,7 +35,7 @@ class Batch(NamedTuple):
 
 
 def designs_of(
-    presets: Sequence[str], workload: str, given: Mapping[str, object], calibration: Calibration
+    presets: Sequence[str], workload: str | Workload, given: Mapping[str, object], calibration: Calibration
 ) -> list[Design]:
     """Each preset on the workload, with those of the given knobs that it has."""
     found = [calibration.apply(find_preset(preset)) for preset in presets]

@@ -19,13 +19,13 @@ from explorer.engine import Engine
 from explorer.errors import InputError
 from explorer.inputs.files import bind_files, find_files, path_knobs
 from explorer.lookup import Subject, find_preset, find_workload, settle
-from explorer.table import DECLARED, to_arrow
+from explorer.table import DECLARED, added_columns, layout_of, to_arrow
 from explorer.values import as_array, check_fits_in_memory, encode_array, encode_fixed
 
 
 def evaluate(
     preset: str,
-    workload: str,
+    workload: str | os.PathLike[str] | Workload,
     /,
     *,
     device: str = "auto",
@@ -82,14 +82,14 @@ def _evaluate(subject: Subject, knobs: Mapping[str, object], device: str, compil
     engine = Engine(device, compile, {subject.preset.family.name: count}, numerical_error=with_error)
     defaults = encode_fixed(subject.knobs, subject.values, engine.device)
     chunk = engine.designs_per_chunk(subject)
-    tables = []
+    tables, layout = [], layout_of(added_columns(subject.workload))
     for start in range(0, count, chunk):
         designs = defaults | {
             name: torch.tensor(codes if len(codes) == 1 else codes[start : start + chunk], device=engine.device)
             for name, codes in given.items()
         }
         size = min(chunk, count - start)
-        tables.append(to_arrow(engine.evaluate(subject, designs, start, size), size, DECLARED, subject.texts))
+        tables.append(to_arrow(engine.evaluate(subject, designs, start, size), size, layout, subject.texts))
     return pa.concat_tables(tables)
 
 

@@ -10,17 +10,45 @@ import torch
 
 from archmodels import evaluation
 from archmodels.knobs import Knob, Value
-from archmodels.presets import Preset
+from archmodels.presets import PRESETS, Preset
 from archmodels.workloads.catalog import WORKLOADS
 from archmodels.workloads.operators import Workload
 from explorer.errors import InputError, advice, one_of, refusal
+from explorer.importers import KINDS, SUFFIXES, import_workload
+from explorer.importers.documents import read_document
+from explorer.importers.imported import GraphBuild, Imported
 from explorer.inputs.files import bind_files, find_files, path_knobs
 from explorer.preset_file import find_preset as find_preset
 from explorer.values import encode_fixed, parse_value
 
 
-def find_workload(name: str, place: str = "", folder: Path = Path()) -> Workload:
+def find_workload(given: str | os.PathLike[str] | Workload, place: str = "", folder: Path = Path()) -> Workload:
+    """A shipped workload, or a file or model folder from `folder`. A shipped name wins; `./name` is the path."""
+    if isinstance(given, Workload):
+        return given
+    if isinstance(given, torch.nn.Module):
+        raise refusal(place, "a module needs inputs to be a workload. Use explorer.workload(module, example_inputs).")
+    name = str(given).strip()
+    if name.lower() in WORKLOADS and not isinstance(given, os.PathLike):
+        return WORKLOADS[name.lower()]
+    path = folder / os.path.expanduser(name)  # noqa: PTH111 (Path's own raises on an unknown ~user)
+    if name and (os.path.isfile(path) or os.path.isdir(path)):  # noqa: PTH112, PTH113 (Path's raise on a long name)
+        return import_workload(path)
+    if path.suffix.lower() in SUFFIXES or "/" in name or isinstance(given, os.PathLike):
+        nearby = [str(file) for file in path.parent.glob("*.*") if file.suffix == path.suffix]
+        hint = advice(path, nearby) if nearby else f"A workload's path names {KINDS}; nothing is downloaded."
+        raise refusal(place, f"there is no workload file {str(path)!r}. {hint}")
     return WORKLOADS[one_of(name, WORKLOADS, what="workload", place=place)]
+
+
+def find_owner(name: str) -> Preset | Workload:
+    """A preset or a workload, by name or by path. Both may be TOML, but only a workload lists operators."""
+    path = Path(os.path.expanduser(name))  # noqa: PTH111
+    if not (os.path.exists(path) or path.suffix.lower() in SUFFIXES):  # noqa: PTH110
+        name = one_of(name, [*PRESETS, *WORKLOADS], what="preset or workload")
+    if name.lower() in PRESETS or (path.suffix.lower() == ".toml" and "operators" not in read_document(path)):
+        return find_preset(name)
+    return find_workload(name)
 
 
 def find_knob(name: str, *owners: Preset | Workload, place: str = "") -> Knob:
@@ -65,7 +93,9 @@ class Subject:
         return find_knob(name, self.preset, self.workload, place=place)
 
 
-def open_workload(name: str, given: Mapping[str, object]) -> tuple[Workload, dict[str, str], dict[str, object]]:
+def open_workload(
+    name: str | Workload, given: Mapping[str, object]
+) -> tuple[Workload, dict[str, str], dict[str, object]]:
     """The workload with the files that `given` names bound in, their paths, and the other knobs."""
     workload = find_workload(name)
     paths = path_knobs(workload)
@@ -92,7 +122,11 @@ def find_sweep(name_or_path: str | os.PathLike[str]) -> Path:
     raise InputError(f"{str(path)!r} is neither a sweep file nor a shipped sweep. {hint}")
 
 
-def workload_summary(name: str, knobs: Mapping[str, object]) -> dict[str, Any]:
+def workload_summary(name: str | Workload, knobs: Mapping[str, object]) -> dict[str, Any]:
     """Parameters, MACs and operators of one setting of a workload, ready for JSON."""
     workload, _, knobs = open_workload(name, knobs)
-    return evaluation.summarize(workload, encode_fixed(workload.knobs, settle(workload, knobs), torch.device("cpu")))
+    values = settle(workload, knobs)
+    summary = evaluation.summarize(workload, encode_fixed(workload.knobs, values, torch.device("cpu")))
+    skipped = workload.build.graph_at(values).unknown if isinstance(workload.build, GraphBuild) else {}
+    notes = workload.notes if isinstance(workload, Imported) else ()
+    return summary | {"skipped_operators": dict(skipped), "notes": list(notes)}

@@ -13,6 +13,7 @@ from explorer.axes import Continuous
 from explorer.calibration import read_calibration
 from explorer.errors import one_of, refusal
 from explorer.goals import Goals, parse_goals
+from explorer.importers.imported import Imported
 from explorer.inputs.files import file_hash
 from explorer.lookup import find_sweep
 from explorer.mix import Mix
@@ -121,6 +122,8 @@ def read_sweep(name_or_path: str | os.PathLike[str], calibration_file: str | os.
         {named for space in spaces for named in (*space.subject.files.values(), *space.subject.preset.files)}
     )
     hashes = {named: file_hash(named) for named in paths}
+    for entry in workloads:
+        hashes |= entry.workload.file_hashes if isinstance(entry.workload, Imported) else {}
     name = file.name or path.stem
     source = {"path": str(path.parent.resolve() / path.name), "workload": file.workload, "space": file.space}
     return Sweep(

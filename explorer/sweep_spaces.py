@@ -12,6 +12,7 @@ from archmodels.presets.calibration import Calibration
 from archmodels.workloads.operators import Workload
 from explorer.axes import parse_axis
 from explorer.errors import advice, nearest, refusal
+from explorer.importers.imported import GraphBuild
 from explorer.inputs.files import bind_files, find_files, path_knobs
 from explorer.lookup import Subject, find_knob, find_preset, find_workload
 from explorer.mix import Member, mix_of, names_in_mix
@@ -92,6 +93,10 @@ class SpaceReader:
                     find_knob(name, entry.workload, place=entry.place)  # raises
                 settings.append(Setting(renamed.get(name, name), given, entry.place))
         settings += [Setting(name, given, place) for name, given in own.items()]
+        given_names = {setting.name for setting in settings}
+        for entry, renamed in zip(self.entries, names, strict=True):
+            if isinstance(entry.workload.build, GraphBuild):
+                entry.workload.build.check_set([own for own, name in renamed.items() if name in given_names], place)
         choices = {setting.name: self._files(*setting) for setting in settings if setting.name in paths}
         if math.prod(map(len, choices.values())) > MOST_FILE_COMBINATIONS:
             raise refusal(place, f"its files make more than the {MOST_FILE_COMBINATIONS} combinations allowed.")

@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
+import torch
 from torch import Tensor
 
 from archmodels.knobs import Designs, Knob, Value
 from archmodels.workloads.layers import Layers, VectorRecipe, expected_distinct
-from archmodels.workloads.operators import Operator, Shape, Work
+from archmodels.workloads.operators import Operator, Shape, Work, useful_macs
 
 UNKNOWN_OPERATORS = Knob(
     "unknown_operators",
@@ -107,6 +108,12 @@ def weight_count(computation: Computation) -> int:
         case Lookup():
             return computation.table_rows * computation.width
     return 0
+
+
+def macs_of(graph: Graph) -> float:
+    """At a batch of 1."""
+    designs = {name: torch.tensor([code], dtype=torch.float64) for name, code in (("batch", 1), ("dtype", 0))}
+    return sum(float(each.repeats * useful_macs(each.shape)) for each in graph_work(graph, designs).operators)
 
 
 def graph_work(graph: Graph, designs: Designs) -> Work:

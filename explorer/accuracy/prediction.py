@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -73,10 +74,10 @@ def predict(rows: Sequence[Measurement], calibration: Calibration) -> Prediction
 def _batches(rows: Sequence[Measurement], calibration: Calibration) -> tuple[list[Batch], dict[int, str]]:
     subjects: dict[object, Subject] = {}
     members: dict[tuple[object, str, frozenset[str]], dict[int, dict[str, Value]]] = {}
-    reasons = {}
+    reasons, workload_of = {}, cache(find_workload)  # so that a file is read once
     for place, row in enumerate(rows):
         try:
-            preset, workload = find_preset(row.cells["preset"]), find_workload(row.cells["workload"])
+            preset, workload = find_preset(row.cells["preset"]), workload_of(row.cells["workload"], "", row.path.parent)
             metric = one_of(row.cells["metric"], NUMERIC_METRICS, what="numeric metric")
             paths = {name: text for name, text in row.knobs.items() if name in path_knobs(workload)}
             files = find_files(paths, row.path.parent)

@@ -63,12 +63,9 @@ def list_names(kind: Annotated[str, typer.Argument(metavar="|".join(LISTS))], as
 
 def knobs(name: Annotated[str, typer.Argument(metavar="PRESET_OR_WORKLOAD")], as_json: Json = False) -> None:
     """List the knobs of a preset or workload, with values and ranges."""
-    from archmodels.presets import PRESETS, Preset
-    from archmodels.workloads.catalog import WORKLOADS
-    from archmodels.workloads.operators import Workload
+    from explorer.lookup import find_owner
 
-    owners: dict[str, Preset | Workload] = {**PRESETS, **WORKLOADS}
-    owner = owners[one_of(name, owners, what="preset or workload")]
+    owner = find_owner(name)
     entries: Entries = []
     for knob in owner.knobs.values():
         number = int if knob.kind == "int" else float

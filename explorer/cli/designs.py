@@ -37,7 +37,7 @@ def workload(workload: Workload, settings: Settings = None, as_json: Json = Fals
     if as_json:
         print_json(summary)
         return
-    totals = {name: value for name, value in summary.items() if name != "operators" and value is not None}
+    totals = {name: value for name, value in summary.items() if isinstance(value, str | int)}
     print_pairs({name: f"{value:,.0f}" if isinstance(value, int | float) else value for name, value in totals.items()})
     say()
     print_rows(summary["operators"], list(summary["operators"][0]))
@@ -61,14 +61,15 @@ def evaluate(
     from explorer.lookup import Subject, find_preset, find_workload
 
     given = read_settings(settings)
-    subject = Subject(find_preset(preset), find_workload(workload))
+    model = find_workload(workload)
+    subject = Subject(find_preset(preset), model)
     # Looked up here, or `device=...` would pass for the Python call's own option.
     knobs: dict[str, Any] = {subject.knob(name).name: value for name, value in given.items()}
-    rows = explorer.evaluate(preset, workload, calibration=calibration, numerical_error=numerical_error, **knobs)
+    rows = explorer.evaluate(preset, model, calibration=calibration, numerical_error=numerical_error, **knobs)
     (row,) = result_rows(rows)
     parts = {}
     if breakdown:
-        designs = designs_of([preset], workload, given, read_calibration(calibration))
+        designs = designs_of([preset], model, given, read_calibration(calibration))
         (parts,) = break_down(designs, None if as_json else breakdowns.MOST_OPERATORS)
     if as_json:
         print_json({**row, **breakdowns.as_json(parts)} if breakdown else row)

@@ -44,7 +44,7 @@ class Sheet:
         doubtful = np.flatnonzero(~is_plain | (numbers < low) | (numbers > high))
         for position, value in zip(doubtful, column.iloc[doubtful], strict=True):
             try:
-                numbers[position] = _whole_number("" if pd.isna(value) else str(value), low, high)
+                numbers[position] = whole_number("" if pd.isna(value) else str(value), low, high)
             except ValueError as fault:
                 raise self.refuse(int(position), f"{name} {fault}") from None
         return numbers
@@ -79,12 +79,12 @@ def label(value: object) -> str:
     spelled = "" if pd.isna(value) else str(value)
     text = unicodedata.normalize("NFKC", spelled).strip().rstrip(".").casefold()
     try:
-        return str(_whole_number(text, 0, LARGEST))
+        return str(whole_number(text, 0, LARGEST))
     except ValueError:
         return text
 
 
-def _whole_number(text: str, low: int, high: int) -> int:
+def whole_number(text: str, low: int, high: int) -> int:
     """Raises ValueError with the rest of a sentence that starts with the column's name."""
     shown, legal = text[:MOST_CHARACTERS_SHOWN], f"It must be a whole number from {low:,} to {high:,}."
     if not text:

@@ -1,0 +1,103 @@
+"""A workload from a Hugging Face `config.json`. No weights are read, and none of the model's code runs."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from archmodels.knobs import Value
+from archmodels.workloads.bert import text_encoder_workload
+from archmodels.workloads.decoder import decoder_workload
+from archmodels.workloads.operators import Workload
+from archmodels.workloads.t5 import t5_workload
+from archmodels.workloads.vit import vit_workload
+from explorer.errors import refusal
+from explorer.importers.huggingface import encoders
+from explorer.importers.huggingface.config import DEFAULTS, Config
+from explorer.importers.huggingface.decoders import DECODERS
+from explorer.importers.huggingface.quantization import Quantization, read_quantization
+from explorer.importers.imported import Imported, as_imported
+
+Choice = TypeVar("Choice")
+
+NESTED = ("text_config", "llm_config", "language_config")
+# Other names of an architecture, in lower case with no marks. A vision model's is that of its language model.
+VISION = {"qwen2vl": "qwen2", "qwen25vl": "qwen2", "qwen3vl": "qwen3", "qwen3vlmoe": "qwen3_moe"}
+ALIASES = {
+    **{re.sub(r"[\W_]", "", name): name for name in DEFAULTS},
+    **{name + ending: model_type for name, model_type in VISION.items() for ending in ("", "text")},
+    **dict.fromkeys(("rw", "refinedweb", "refinedwebmodel"), "falcon"),
+    "gemma3": "gemma3_text",
+    "kimik2": "deepseek_v3",
+}
+CLASS_NAME = re.compile(r"(.+?)(For[A-Z]\w*|(?:LMHead|WithLMHead|Encoder|Text)?Model)")
+GENERATING = ("", "ForCausalLM", "LMHeadModel", "ForConditionalGeneration", "WithLMHeadModel")
+
+
+def config_workload(keys: Mapping[str, Any], place: str) -> Imported:
+    notes = []
+    nested = next((key for key in NESTED if isinstance(keys.get(key), dict)), None)
+    if nested or "vision_config" in keys:
+        notes.append("only its language model is costed, and no part that reads images or sound.")
+    quantization = keys.get("quantization_config") or keys.get("quantization")
+    if nested:
+        outer = {key: keys[key] for key in ("tie_word_embeddings", "model_type") if key in keys}
+        keys = {**outer, **keys[nested]}
+        place_of_keys = f"{place}, {nested} of {outer.get('model_type', 'the model')}"
+    model_type, ending = _architecture(keys, place_of_keys if nested else place)
+    config = Config(keys, model_type, place_of_keys if nested else place)
+    if absent := config.defaulted_sizes():
+        notes.append(f"it does not give {', '.join(absent)}, so the defaults of {model_type} are used.")
+    quantized = read_quantization(quantization or keys.get("quantization_config"), place)
+    return as_imported(_workload(config, "" if nested else ending, quantized, place), notes + quantized.notes)
+
+
+def _architecture(keys: Mapping[str, Any], place: str) -> tuple[str, str]:
+    """Its `model_type`, and the ending of its class's name. The class decides, since remote code borrows types."""
+    classes, declared = keys.get("architectures"), keys.get("model_type")
+    named = classes[0] if isinstance(classes, list) and classes else classes
+    if not named and not declared:
+        raise refusal(place, "has no model_type or architectures, as a Hugging Face config has, and no operators.")
+    parts = CLASS_NAME.fullmatch(str(named)[:200]) if named else None
+    stem, ending = parts.groups() if parts else (str(named or declared), "")
+    if model_type := ALIASES.get(re.sub(r"[\W_]", "", stem.lower())):
+        return model_type, ending
+    shown = " ".join([f"{named!s:.80}"] * bool(named) + [f"(model_type {declared!s:.80})"] * bool(declared))
+    raise refusal(
+        place,
+        f"the architecture {shown} is not supported. These are: {', '.join(DEFAULTS)}. "
+        "Bring another as ONNX, or through explorer.workload(module, example_inputs).",
+    )
+
+
+def _workload(config: Config, ending: str, quantized: Quantization, name: str) -> Workload:
+    summary, defaults = f"A Hugging Face {config.model_type} config.", quantized.defaults
+
+    def head(choices: Mapping[str, Choice]) -> Choice:
+        if (ending or "Model") not in choices:
+            raise config.unsupported(f"the head {ending}")
+        return choices[ending or "Model"]
+
+    if config.model_type in DECODERS:
+        model = DECODERS[config.model_type](config)
+        scoring: dict[str, Value] = {}
+        if ending not in GENERATING:  # it reads a prompt, and generates nothing
+            classes = head({"Model": 0, "TextModel": 0, "ForSequenceClassification": config.labels()})
+            model = replace(model, classes=classes, tied=False, biases=model.biases._replace(logits=False))
+            scoring = {"phase": "prefill"}
+        return decoder_workload(name, summary, quantized.applied(model), **defaults, **scoring)
+    if config.model_type in ("t5", "mt5"):
+        encoder, decoder = encoders.t5(config)
+        if ending not in GENERATING and not head({"Model": True, "EncoderModel": False}):
+            return t5_workload(name, summary, quantized.applied(encoder), None, **_without_cache(defaults))
+        decoder = replace(decoder, classes=0) if ending == "Model" else decoder
+        return t5_workload(name, summary, quantized.applied(encoder), quantized.applied(decoder), **defaults)
+    if config.model_type == "vit":
+        model, patch, heads = encoders.vit(config)
+        return vit_workload(name, summary, quantized.applied(model), patch, head(heads), **_without_cache(defaults))
+    model, heads = encoders.bert(config)
+    return text_encoder_workload(name, summary, quantized.applied(model), head(heads), **_without_cache(defaults))
+
+
+def _without_cache(defaults: Mapping[str, Value]) -> dict[str, Value]:
+    return {name: value for name, value in defaults.items() if name != "kv_dtype"}

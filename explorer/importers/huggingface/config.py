@@ -1,0 +1,83 @@
+"""A Hugging Face config's keys under one spelling, with its class's defaults and a check of each value."""
+
+import tomllib
+from collections.abc import Mapping
+from importlib.resources import files
+from typing import Any
+
+from explorer.errors import InputError, refusal
+
+DEFAULTS: dict[str, dict[str, Any]] = tomllib.loads(
+    files("explorer.importers.huggingface").joinpath("defaults.toml").read_text(encoding="utf-8")
+)
+SPELLINGS = {
+    "hidden_size": ("n_embd", "n_embed", "d_model"),
+    "num_hidden_layers": ("n_layer", "num_layers"),
+    "num_attention_heads": ("n_head", "num_heads"),
+    "intermediate_size": ("n_inner", "ffn_dim", "ffn_hidden_size", "d_ff"),
+    "max_position_embeddings": ("n_positions",),
+    "num_experts": ("num_local_experts", "n_routed_experts"),
+    "num_experts_per_tok": ("experts_per_token",),
+    "num_kv_heads": ("n_head_kv",),
+    "head_dim": ("d_kv",),
+}
+# Every plan is a choice of head split, stages and expert groups, so those three are bounded more tightly.
+LIMITS = {"num_hidden_layers": 512, "num_decoder_layers": 512, "num_attention_heads": 1024, "num_experts": 2048}
+MOST_SIZE = 2**22
+CORE_SIZES = ("hidden_size", "num_hidden_layers", "num_attention_heads")
+
+
+class Config:
+    def __init__(self, keys: Mapping[str, Any], model_type: str, place: str) -> None:
+        self.keys, self.model_type, self.place = keys, model_type, place
+
+    def spelling(self, key: str) -> str:
+        return next((name for name in (key, *SPELLINGS.get(key, ())) if name in self.keys), key)
+
+    def get(self, key: str) -> Any:
+        """None where neither the file nor the class sets it."""
+        return self.keys.get(self.spelling(key), DEFAULTS[self.model_type].get(key))
+
+    def size(self, key: str, otherwise: int | None = None, *, least: int = 1) -> int:
+        value, most = self.get(key), LIMITS.get(key, MOST_SIZE)
+        if value is None and otherwise is not None:
+            return otherwise
+        if type(value) not in (int, float) or not least <= value <= most or value % 1:
+            raise self.wrong(key, f"a whole number from {least} to the limit of {most:,}")
+        return int(value)
+
+    def flag(self, key: str, otherwise: bool = False) -> bool:
+        value = self.get(key)
+        if value not in (None, True, False):
+            raise self.wrong(key, "true or false")
+        return otherwise if value is None else bool(value)
+
+    def listed(self, key: str) -> list[Any]:
+        value = self.get(key) or []
+        if not isinstance(value, list):
+            raise self.wrong(key, "a list")
+        return value
+
+    def divided(self, key: str, by: str) -> int:
+        whole, parts = self.size(key), self.size(by)
+        if whole % parts:
+            raise refusal(self.place, f"{self.spelling(by)} = {parts} does not divide {self.spelling(key)} = {whole}.")
+        return whole // parts
+
+    def labels(self) -> int:
+        names = self.keys.get("id2label")
+        return len(names) if isinstance(names, dict) and names else self.size("num_labels", 2, least=0)
+
+    def forbid(self, *keys: str) -> None:
+        for key in keys:
+            if self.flag(key):
+                raise self.unsupported(key)
+
+    def unsupported(self, feature: str) -> InputError:
+        return refusal(self.place, f"the architecture {self.model_type} with {feature} is not supported.")
+
+    def wrong(self, key: str, legal: str) -> InputError:
+        return refusal(self.place, f"{self.spelling(key)} must be {legal}, but it is {self.get(key)!r:.60}.")
+
+    def defaulted_sizes(self) -> list[str]:
+        return [key for key in CORE_SIZES if self.spelling(key) not in self.keys]

@@ -1,0 +1,144 @@
+"""Layer tables as SCALE-Sim's users keep them: a row for each convolution, or for each M, N, K product."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from archmodels.workloads.graph import Computation, Convolution, Graph, Node, Product, weight_count
+from explorer.errors import refusal
+from explorer.importers.limits import MOST_DIMENSION, check_nodes, check_shape
+from explorer.importers.recorder import folded
+from explorer.inputs.delimited import MOST_ROWS_ABOVE_HEADER, NOTES, Row, column_names, read_rows
+from explorer.inputs.sheet import whole_number
+
+CONVOLUTION = ("height", "width", "filter height", "filter width", "channels", "filters", "stride")
+PRODUCT = ("M", "N", "K")
+SPELLINGS = {
+    "height": "ifmap_height|input_height|height|h",
+    "width": "ifmap_width|input_width|width|w",
+    "filter height": "filter_height|kernel_height|r",
+    "filter width": "filter_width|kernel_width|s",
+    "channels": "(in_|input_)?channels?|c",
+    "filters": "(num_)?filters?|out_channels|k",
+    "stride": "strides?",
+    **{name: name.lower() for name in PRODUCT},
+}
+FORMS = "A row is a name and then M, N, K; or a name and then " + ", ".join(CONVOLUTION) + "."
+TOTALS = ("total", "totals", "sum", "grand total")
+
+
+class Layout(NamedTuple):
+    name: int  # the place of that column, as are the sizes'
+    sizes: dict[str, int]
+    header: Sequence[str]
+
+
+def read_layer_table(path: Path) -> Graph:
+    rows = [row for row in read_rows(path) if not row.cells[0].startswith(NOTES)]
+    check_nodes(len(rows), str(path))
+    layout, body = _layout(rows, path)
+    nodes, is_sparse = [], False
+    for row in body:
+        if not (_is_title(row) or _names_sizes(row)):
+            nodes.append(_layer(row, layout, path))
+            is_sparse |= any(re.fullmatch(r"\d+ ?(: ?\d+)+", cell) for cell in row.cells[1:])
+    if not nodes:
+        raise refusal(str(path), f"has no layers. {FORMS}")
+    parameters = sum(weight_count(node.computation) for node in nodes)
+    notes = ("its sparsity column is ignored: every layer is costed as dense.",) * is_sparse
+    return Graph(folded(([node] for node in nodes), str(path)), parameters, notes=notes)
+
+
+def _is_number(cell: str) -> bool:
+    return bool(re.fullmatch(r"[-+]?\d[\d.,eE+]*", cell))
+
+
+def _is_title(row: Row) -> bool:
+    """One cell alone, unless that is a whole layer with the wrong separator."""
+    filled = [cell for cell in row.cells if cell]
+    return len(filled) == 1 and not re.search(r"([\s,;|]+\d+){3}", filled[0])
+
+
+def _named_places(row: Row, form: Sequence[str]) -> dict[str, int]:
+    names = column_names(row.cells, {})
+    return {size: place for size in form for place, name in enumerate(names) if re.fullmatch(SPELLINGS[size], name)}
+
+
+def _names_sizes(row: Row) -> bool:
+    """Whether it is a header. A row of letters, as in a template, is none."""
+    if any(map(_is_number, row.cells)):
+        return False
+    return any(len(_named_places(row, form)) >= least for form, least in ((PRODUCT, 3), (CONVOLUTION, 5)))
+
+
+def _layout(rows: Sequence[Row], path: Path) -> tuple[Layout, Sequence[Row]]:
+    """Columns go by position, unless the header names them all in another order."""
+    for index, row in enumerate(rows[:MOST_ROWS_ABOVE_HEADER]):
+        numbers = sum(map(_is_number, row.cells[1:]))
+        if len(row.cells) <= len(PRODUCT) or 0 < numbers < len(PRODUCT):
+            continue
+        if numbers:  # a layer, with no header above it
+            form = CONVOLUTION if len(row.cells) > len(CONVOLUTION) else PRODUCT
+            return Layout(0, _in_order(form, 1), ()), rows[index:]
+        for form in (CONVOLUTION, PRODUCT):
+            if len(places := _named_places(row, form)) == len(form):
+                return _named_layout(row, places), rows[index + 1 :]
+        start = next(place for place, cell in enumerate(row.cells) if cell)
+        is_convolution = len(row.cells) - start > len(CONVOLUTION) or _named_places(row, CONVOLUTION[:4])
+        form = CONVOLUTION if is_convolution else PRODUCT
+        places = _in_order(form, start + 1)
+        # Published tables mix up the words height and width, so only the other names must be where they belong.
+        for size, place in _named_places(row, form[4:] if is_convolution else form).items():
+            if place != places[size]:
+                cause = f"{row.cells[place]!r} is column {place + 1}, but {size} belongs in column {places[size] + 1}."
+                raise refusal(f"{path}, line {row.line}", f"{cause} {FORMS}")
+        return Layout(start, places, row.cells), rows[index + 1 :]
+    raise refusal(str(path), f"has no layers. {FORMS}")
+
+
+def _in_order(form: Sequence[str], first: int) -> dict[str, int]:
+    return {size: first + offset for offset, size in enumerate(form)}
+
+
+def _named_layout(header: Row, places: dict[str, int]) -> Layout:
+    if "height" in places and places["width"] + 1 == places["height"] < places["filter width"]:
+        places |= _in_order(CONVOLUTION[:2], places["width"])  # as SCALE-Sim reads it, whatever the words say
+    others = [place for place in range(len(header.cells) + 1) if place not in places.values()]
+    named = [place for place in others[:-1] if re.search("layer|name", header.cells[place], re.IGNORECASE)]
+    return Layout((named or others)[0], places, header.cells)
+
+
+def _layer(row: Row, layout: Layout, path: Path) -> Node:
+    after = max(layout.name, *layout.sizes.values()) + 1
+    cells = row.cells + [""] * (after + 1 - len(row.cells))
+    name = cells[layout.name] or f"line {row.line}"
+    place = f"{path}, line {row.line} ({name[:60]})"
+    if name.lower() in TOTALS:
+        raise refusal(place, "looks like a row of totals. Delete it, or rename the layer.")
+    if len(layout.header) <= after and _is_number(cells[after]):
+        raise refusal(place, f"has more numbers than columns. Write them with no thousands separators. {FORMS}")
+    sizes = []
+    for size, column in layout.sizes.items():
+        try:
+            sizes.append(whole_number(cells[column], 1, MOST_DIMENSION))
+        except ValueError as fault:
+            raise refusal(place, f"{size} {fault}") from None
+    return Node(name, _computation(name, sizes, place))
+
+
+def _computation(name: str, sizes: Sequence[int], place: str) -> Computation:
+    if len(sizes) == len(PRODUCT):
+        m, n, k = sizes
+        for shape in ((m, k), (k, n), (m, n)):
+            check_shape(shape, place)
+        return Product(m, n, k)
+    height, width, tall, wide, channels, filters, stride = sizes
+    if tall > height or wide > width:
+        raise refusal(place, f"its {tall} x {wide} filter is larger than its {height} x {width} input.")
+    # Sizes hold their padding already, and a last window that overhangs is kept.
+    output = tuple(-((kernel - size) // stride) + 1 for size, kernel in ((height, tall), (width, wide)))
+    groups = channels if "DP" in name else 1
+    for shape in ((height, width, channels), (tall, wide, channels, filters), (*output, filters, groups)):
+        check_shape(shape, place)
+    return Convolution(channels, filters * groups, (height, width), output, (tall, wide), (stride, stride), groups)

@@ -1,0 +1,48 @@
+"""A workload from a PyTorch module, through `torch.export`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.export import ExportedProgram
+
+from archmodels.workloads.graph import UNKNOWN_OPERATORS
+from explorer.errors import InputError, refusal
+from explorer.importers.imported import FixedGraph, check_known, fixed_graph_workload
+from explorer.importers.pytorch.replay import trace
+from explorer.values import parse_value
+
+
+def workload(
+    module: torch.nn.Module,
+    example_inputs: Tensor | Sequence[Any] | Mapping[str, Any],
+    *,
+    unknown_operators: str = "refuse",
+) -> FixedGraph:
+    """One forward pass of a module, usable wherever a workload is named. `.save(path)` writes it for a sweep.
+
+    `example_inputs` is a tensor, a tuple of arguments or a dict of keywords. Only shapes are used, so the module and
+    its inputs may be on the meta device. The knob `batch` counts copies of the example.
+    With `unknown_operators="skip"`, operators that have no cost model cost nothing instead of being refused.
+    """
+    choice, name = parse_value(UNKNOWN_OPERATORS, unknown_operators), type(module).__name__
+    if not isinstance(module, torch.nn.Module):
+        raise InputError(f"workload takes a torch.nn.Module, not a {name}. Give a file's path straight to evaluate.")
+    parameters = sum(parameter.numel() for parameter in module.parameters())
+    graph = trace(_exported(module, example_inputs), parameters, name)
+    check_known(graph, choice, name)
+    return fixed_graph_workload(name, "A PyTorch module.", graph, unknown_operators=choice)
+
+
+def _exported(module: torch.nn.Module, inputs: Tensor | Sequence[Any] | Mapping[str, Any]) -> ExportedProgram:
+    keywords = dict(inputs) if isinstance(inputs, Mapping) else {}
+    arguments = () if isinstance(inputs, Mapping) else tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)
+    try:
+        with torch.no_grad():
+            return torch.export.export(module, arguments, keywords, strict=False)
+    except Exception as error:  # the module's own code runs, and may raise anything
+        cause = str(error).strip().partition("\n")[0][:400]
+        raise refusal(
+            type(module).__name__, f"torch.export cannot trace it on these inputs. {type(error).__name__}: {cause}"
+        ) from error

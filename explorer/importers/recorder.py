@@ -1,0 +1,193 @@
+"""Collects a traced graph's operators, fuses what a compiler would, and folds equal layers into a count."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from archmodels.workloads.graph import Computation, Convolution, Graph, Lookup, Node, Pointwise, Product
+from archmodels.workloads.layers import BIAS, VectorRecipe
+from explorer.errors import refusal
+from explorer.importers.limits import MOST_OPERATORS, check_nodes, check_shape
+
+Shape = tuple[int, ...]
+
+
+class Operand(NamedTuple):
+    shape: Shape
+    step: int | None = None  # the one that made it; -1 for the graph's input, and None where it is constant
+    stored: int = 0  # of a constant: its distinct elements, which broadcasting does not add to
+
+    @property
+    def elements(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_constant(self) -> bool:
+        return self.step is None
+
+    def viewed(self, shape: Shape) -> "Operand":
+        return Operand(shape, self.step, min(self.stored, math.prod(shape)))
+
+
+def constant(shape: Shape) -> Operand:
+    return Operand(shape, None, math.prod(shape))
+
+
+def graph_input(shape: Shape) -> Operand:
+    return Operand(shape, -1)
+
+
+class _Step(NamedTuple):
+    node: Node
+    reads: tuple[int, ...]
+    elements: int  # of its result
+
+
+class Recorder:
+    """Each method takes an operator's inputs and its result's shape, and returns that result."""
+
+    def __init__(self, place: str) -> None:
+        self.place, self.name = place, ""  # `name` is that of the operator in hand
+        self.unknown: Counter[str] = Counter()
+        self._steps: list[_Step] = []
+        self._readers: Counter[int] = Counter()
+
+    def add(self, computation: Computation, inputs: Sequence[Operand], shape: Shape, repeats: int = 1) -> Operand:
+        for each in (shape, *(operand.shape for operand in inputs)):
+            check_shape(each, f"{self.place}, {self.name}")
+        if 0 in shape or not _has_sizes(computation):
+            return graph_input(shape)  # an empty tensor takes no work
+        self._steps.append(_Step(Node(self.name, computation, repeats), self.read(inputs), math.prod(shape)))
+        check_nodes(len(self._steps), self.place)
+        return Operand(shape, len(self._steps) - 1)
+
+    def read(self, operands: Iterable[Operand]) -> tuple[int, ...]:
+        steps = tuple({operand.step for operand in operands if operand.step is not None and operand.step >= 0})
+        self._readers.update(steps)
+        return steps
+
+    def product(self, a: Operand, b: Operand, shape: Shape, *, groups: int, m: int, n: int, k: int) -> Operand:
+        """Weights may be either operand, and may be shared by several groups."""
+        if a.is_constant and not b.is_constant:
+            a, b, m, n = b, a, n, m
+        if not b.is_constant or 0 in (groups, n, k):
+            return self.add(Product(m, n, k, groups, weights=False), (a, b), shape)
+        matrices = math.gcd(groups, max(b.stored // (k * n), 1))
+        return self.add(Product(m * groups // matrices, n, k, matrices), (a, b), shape)
+
+    def matmul(self, a: Operand, b: Operand, shape: Shape) -> Operand:
+        """As NumPy's, with vectors and broadcasting."""
+        m, n = a.shape[-2] if len(a.shape) > 1 else 1, b.shape[-1] if len(b.shape) > 1 else 1
+        return self.product(a, b, shape, groups=math.prod(shape) // max(m * n, 1), m=m, n=n, k=a.shape[-1])
+
+    def convolution(
+        self, image: Operand, weight: Operand, shape: Shape, stride: Sequence[int], groups: int, *, transposed: bool
+    ) -> Operand:
+        images, channels, *sizes = image.shape
+        strides = tuple(stride) if len(stride) == len(sizes) else (*stride, 1)[:1] * len(sizes)
+        kernel = weight.shape[2:]
+        conv = Convolution(channels, shape[1], tuple(sizes), shape[2:], kernel, strides, groups, images, transposed)
+        return self.add(conv, (image, weight), shape)
+
+    def biased(self, result: Operand, bias: Operand | None) -> Operand:
+        return result if bias is None else self.elementwise(BIAS, (result, bias), result.shape)
+
+    def elementwise(self, recipe: VectorRecipe, inputs: Sequence[Operand], shape: Shape) -> Operand:
+        elements = max(math.prod(shape), 1)
+        read = {operand.step: min(operand.elements, elements) for operand in inputs if not operand.is_constant}
+        if not read:
+            return constant(shape)
+        recipe = recipe._replace(side_inputs=max(sum(read.values()) / elements - 1, 0.0))
+        return self.add(Pointwise(*_rows_and_columns(shape), recipe), inputs, shape)
+
+    def along_rows(self, recipe: VectorRecipe, inputs: Sequence[Operand], columns: int, shape: Shape) -> Operand:
+        """The first input is cut into rows of that many elements, which give the result."""
+        if all(operand.is_constant for operand in inputs):
+            return constant(shape)
+        elements = inputs[0].elements
+        recipe = recipe._replace(outputs=math.prod(shape) / max(elements, 1))
+        return self.add(Pointwise(elements // max(columns, 1), columns, recipe), inputs, shape)
+
+    def reduction(self, source: Operand, shape: Shape) -> Operand:
+        return self.along_rows(VectorRecipe(ops=1), (source,), source.elements // max(math.prod(shape), 1), shape)
+
+    def pool(self, source: Operand, window: int, shape: Shape) -> Operand:
+        ops = window * math.prod(shape) / max(source.elements, 1)
+        return self.along_rows(VectorRecipe(ops), (source,), _rows_and_columns(source.shape)[1], shape)
+
+    def sort(self, source: Operand, columns: int, shape: Shape) -> Operand:
+        """Keeping the best k of a row takes log k comparisons for each element."""
+        kept = math.prod(shape) * columns / max(source.elements, 1)
+        return self.along_rows(VectorRecipe(2 * math.log2(kept + 1), passes=2), (source,), columns, shape)
+
+    def lookup(self, table: Operand, ids: Operand, shape: Shape) -> Operand:
+        width = math.prod(table.shape[1:])
+        lookup = Lookup(ids.elements, table.shape[0], width, math.prod(shape) // max(width, 1))
+        return self.add(lookup, (ids,), shape)
+
+    def skip(self, operator: str, inputs: Sequence[Operand]) -> None:
+        self.unknown[operator] += 1
+        self.read(inputs)
+
+    def graph(self, outputs: Iterable[Operand], parameters: int, table_parameters: int) -> Graph:
+        self.read(outputs)
+        chains: list[list[Node]] = []
+        chain_of: dict[int, list[Node]] = {}  # by the step that ends it
+        for number, step in enumerate(self._steps):
+            joinable = [read for read in step.reads if read in chain_of and self._can_join(read, step)]
+            if joinable:
+                chain = chain_of.pop(max(joinable))
+                _extend(chain, step.node)
+            else:
+                chains.append(chain := [step.node])
+            if _is_elementwise(step) or isinstance(step.node.computation, Product | Convolution):
+                chain_of[number] = chain
+        return Graph(folded(chains, self.place), parameters, min(table_parameters, parameters), unknown=self.unknown)
+
+    def _can_join(self, producer: int, step: _Step) -> bool:
+        source = self._steps[producer]
+        fits = source.elements == step.elements and source.node.repeats == step.node.repeats
+        return fits and self._readers[producer] == 1 and _is_elementwise(step)
+
+
+def folded(chains: Iterable[Sequence[Node]], place: str) -> tuple[Node, ...]:
+    """Equal chains of nodes become the first of them, repeated."""
+    first: dict[object, Sequence[Node]] = {}
+    times: Counter[object] = Counter()
+    for chain in chains:
+        key = tuple(node[1:] for node in chain)
+        first.setdefault(key, chain)
+        times[key] += 1
+    if len(first) > MOST_OPERATORS:
+        raise refusal(place, f"has {len(first):,} different operators, past the limit of {MOST_OPERATORS:,}.")
+    return tuple(node._replace(repeats=node.repeats * times[key]) for key, chain in first.items() for node in chain)
+
+
+def _has_sizes(computation: Computation) -> bool:
+    return all(size > 0 for size in vars(computation).values() if type(size) is int)
+
+
+def _is_elementwise(step: _Step) -> bool:
+    work = step.node.computation
+    return isinstance(work, Pointwise) and work.recipe.passes == 1 and work.recipe.outputs == 1
+
+
+def _extend(chain: list[Node], node: Node) -> None:
+    """A run of elementwise operators is one pass over the data, and a product's epilogue where it follows one."""
+    last, added = chain[-1].computation, node.computation
+    if isinstance(last, Pointwise) and isinstance(added, Pointwise):
+        both = VectorRecipe(last.recipe.ops + added.recipe.ops, 1.0, last.recipe.side_inputs + added.recipe.side_inputs)
+        chain[-1] = chain[-1]._replace(computation=replace(last, recipe=both))
+    else:
+        chain.append(node._replace(name=f"{chain[0].name}.pointwise", fused=True))
+
+
+def _rows_and_columns(shape: Shape) -> tuple[int, int]:
+    """Elementwise work may take its elements in any order, so short trailing axes are joined to fill the lanes."""
+    columns = 1
+    for size in reversed(shape):
+        if columns < 512:
+            columns *= size
+    return math.prod(shape) // max(columns, 1), columns
