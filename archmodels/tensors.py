@@ -63,6 +63,8 @@ def take(tree: Tree, index: Tensor | slice) -> Tree:
 
 def per_distinct(function: Callable[..., Sequence[float]], *arguments: Tensor) -> tuple[Tensor, ...]:
     """A Python function of whole numbers, called once for each combination that the designs hold."""
+    if all(argument.numel() == 1 for argument in arguments):
+        return arguments[0].new_tensor(function(*map(int, arguments))).split(1)
     key = torch.zeros(1, dtype=torch.int64, device=arguments[0].device)
     for argument in arguments:
         if argument.numel() > 1:
