@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from explorer.objectives import FREE_CHIPS, find_column, parse_objectives
 from explorer.record import Record
-from explorer.sql import select
+from explorer.sql import fetched, select
 
 log = logging.getLogger(__name__)
 
@@ -52,13 +52,15 @@ class Run:
             with select(record.store, "SELECT min(chips) < max(chips) FROM designs") as result:
                 if result.fetchall()[0][0]:
                     log.warning(FREE_CHIPS)
+        if record.sweep.get("keep") == "front" and (where or chosen != record.objectives):
+            log.warning('%s was run with keep = "front", so this ranks only the few rows that it kept.', self.path)
         frame: pd.DataFrame = record.front(chosen, where).to_pandas()
         return frame
 
     def query(self, sql: str) -> pd.DataFrame:
         """The result of one DuckDB SELECT on the table `designs`."""
         with select(self._record.store, sql) as result:
-            frame: pd.DataFrame = result.df()
+            frame: pd.DataFrame = fetched(result.df)
         return frame
 
     def plot(self, x: str | None = None, y: str | None = None, out: str | os.PathLike[str] | None = None) -> Path:

@@ -3,10 +3,13 @@
 import glob
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from typing import TypeVar
 
 import duckdb
+import pandas as pd
 
 from explorer.errors import InputError, advice
 from explorer.store import Store
@@ -14,6 +17,10 @@ from explorer.store import Store
 MEMORY_LIMIT = "1GB"  # past it, DuckDB spills to the temporary folder
 INTERRUPTED = "Query interrupted"  # DuckDB swallows Ctrl-C, and raises a bare RuntimeError with this text
 MISTAKES = (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException, duckdb.ConversionException)
+POLL_S = 0.1
+ROWS_AT_ONCE = 20_000
+
+Result = TypeVar("Result")
 
 
 def quoted(column: str) -> str:
@@ -43,14 +50,44 @@ def select(store: Store, sql: str) -> Iterator[duckdb.DuckDBPyRelation]:
             except (duckdb.Error, OSError) as error:  # an Arrow reader gives DuckDB's errors as OSError
                 if isinstance(error, duckdb.InterruptException) or "INTERRUPT Error" in str(error):
                     raise KeyboardInterrupt from None
+                if isinstance(error, OSError) and error.errno:  # the caller's own, such as a closed pipe
+                    raise
                 if not isinstance(error, MISTAKES):
                     for part in store.parts():
                         store.read_part(part)  # names it, if it is damaged
-                if isinstance(error, OSError) and error.errno:
-                    raise
                 raise InputError(_explain(str(error), columns)) from None
             finally:
                 connection.interrupt()  # or closing would wait for the threads of a query that Ctrl-C left
+
+
+def fetched(fetch: Callable[[], Result]) -> Result:
+    """For use inside `select`. A thread that is working for DuckDB may not notice Ctrl-C, so this one only waits."""
+    threads = ThreadPoolExecutor(1)
+    future = threads.submit(fetch)
+    threads.shutdown(wait=False)
+    while not wait([future], timeout=POLL_S).done:
+        pass
+    return future.result()
+
+
+class Answer:
+    """A query's rows for printing, of which any number may follow the first."""
+
+    def __init__(self, result: duckdb.DuckDBPyRelation) -> None:
+        self._result = result
+        self.head: pd.DataFrame = fetched(result.limit(ROWS_AT_ONCE).df)
+
+    def count(self) -> int:
+        if len(self.head) < ROWS_AT_ONCE:
+            return len(self.head)
+        return int(fetched(self._result.aggregate("count(*)").fetchall)[0][0])
+
+    def frames(self) -> Iterator[pd.DataFrame]:
+        if len(self.head) < ROWS_AT_ONCE:
+            yield self.head
+            return
+        for batch in self._result.to_arrow_reader(ROWS_AT_ONCE):
+            yield batch.rename_columns(list(self.head.columns)).to_pandas(integer_object_nulls=True)
 
 
 def _explain(message: str, columns: list[str]) -> str:

@@ -34,17 +34,23 @@ def query(
     as_csv: Csv = False,
 ) -> None:
     """Ask a run a question in SQL."""
+    from explorer.sql import Answer, select
+    from explorer.store import Store
+
     _check_one_format(as_json, as_csv)
-    frame = explorer.load(folder).query(FIRST_ROWS if sql is None else sql)
-    if as_json:
-        print_json_rows(rows_of(frame))
-    elif as_csv:
-        print_csv(frame.columns, rows_of(frame))
-    else:
+    with select(Store(explorer.load(folder).path), FIRST_ROWS if sql is None else sql) as result:
+        answer = Answer(result)
+        frame, rows = answer.head, (row for frame in answer.frames() for row in rows_of(frame))
+        if as_json:
+            print_json_rows(rows)
+            return
+        if as_csv:
+            print_csv(frame.columns, rows)
+            return
         shown = frame.dropna(axis="columns", how="all") if sql is None else frame
         print_rows(list(rows_of(shown.head(MOST_TABLE_ROWS))), list(shown.columns))
         if len(frame) > MOST_TABLE_ROWS:
-            say(f"\nThe first {MOST_TABLE_ROWS} of {len(frame):,} rows. --csv and --json print them all.")
+            say(f"\nThe first {MOST_TABLE_ROWS} of {answer.count():,} rows. --csv and --json print them all.")
         elif frame.empty:
             say("No rows.")
 

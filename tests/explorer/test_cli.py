@@ -11,6 +11,7 @@ import pytest
 import torch
 
 import explorer
+import explorer.sql
 from explorer.cli import main
 from explorer.cli.tables import quantity
 
@@ -245,18 +246,25 @@ def test_csv_keeps_formulas_as_text_and_numbers_as_numbers(cli, folder):
 
 
 def test_ctrl_c_inside_a_query_is_quiet(cli, folder, monkeypatch):
-    query = explorer.Run.query
+    fetched = explorer.sql.fetched
 
-    def interrupted(run, sql):
+    def interrupted(fetch):
         threading.Timer(0.5, signal.raise_signal, [signal.SIGINT]).start()
-        return query(run, sql)
+        return fetched(fetch)
 
-    monkeypatch.setattr(explorer.Run, "query", interrupted)
+    monkeypatch.setattr(explorer.sql, "fetched", interrupted)
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         assert cli("query", folder, "SELECT sum(hash(range)) FROM range(100000000000)") == (130, "", "")
     finally:
         signal.signal(signal.SIGINT, before)
+
+
+def test_a_long_answer_is_streamed_whole(cli, folder, monkeypatch):
+    query = "SELECT range AS n, nullif(range % 3, 0) AS n, range / 2 AS half, 'x' AS word FROM range(250)"
+    at_once = [cli("query", folder, query, *style).out for style in ([], ["--json"], ["--csv"])]
+    monkeypatch.setattr(explorer.sql, "ROWS_AT_ONCE", 210)
+    assert [cli("query", folder, query, *style).out for style in ([], ["--json"], ["--csv"])] == at_once
 
 
 def test_a_narrow_table_continues_below_and_cuts_nothing(cli, folder, monkeypatch):
