@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from archmodels.systems.knobs import DEGREES
 from archmodels.uncertainty import draw
 from explorer.design import Design, batches, engine_for
 from explorer.front import undominated
@@ -18,6 +19,12 @@ INTERVAL = {"low": 0.05, "high": 0.95}  # quantiles
 def confidence(front: pd.DataFrame, designs: Sequence[Design], goals: Goals) -> pd.DataFrame:
     """For each row: COLUMN_low and COLUMN_high of each objective, `feasible_chance` and `front_chance`."""
     ranked = [objective.column for objective in goals.objectives]
+    # A design keeps the plan that it was chosen with, which also spares a search in every draw.
+    plans = front.reindex(columns=[knob.name for knob in DEGREES]).to_dict("records")
+    designs = [
+        design._replace(values={**design.values, **{str(k): int(v) for k, v in plan.items() if pd.notna(v)}})
+        for design, plan in zip(designs, plans, strict=True)
+    ]
     drawn = _evaluate_draws(designs, goals, [*ranked, "feasible", "meets_constraints"])
     values, feasible, allowed = drawn[..., :-2], drawn[..., -2] > 0, drawn[..., -1] > 0
     allowed &= np.isfinite(values).all(axis=-1)

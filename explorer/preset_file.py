@@ -29,6 +29,7 @@ class PresetFile(Table):
     family: str | None = None
     network: str | None = None
     summary: str = "A preset file."
+    measured: bool = False  # means something only in a shipped file, of which this may be a copy
     estimated: dict[str, Any] = Field(default_factory=dict)
     published: dict[str, dict[str, Any]] = Field(default_factory=dict)  # by source
 

@@ -139,3 +139,10 @@ def test_null_and_infinite_values_are_left_out():
     cloud = designs([0.01, np.nan, np.inf, 1.0], pd.array([9000, 1, 1, None], dtype="Int64"))
     (points,) = axes_of(cloud=cloud, front=NOTHING).collections
     assert points.get_offsets().tolist() == [[0.01, 9000]]
+
+
+def test_a_third_objective_colours_the_front_from_dark_to_light():
+    rows = FRONT.assign(power_w=[300.0, 100.0, 200.0])
+    axes, bar = front_figure(**picture(cloud=NOTHING, front=rows, shade="power_w")).axes
+    lightness = axes.collections[0].get_facecolors()[:, :3] @ [0.2, 0.7, 0.1]
+    assert (bar.get_xlabel(), lightness.argsort().tolist()) == ("power_w (W)", [1, 2, 0])
