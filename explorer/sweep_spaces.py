@@ -55,6 +55,7 @@ def read_workloads(tables: Sequence[Mapping[str, Any]], path: Path) -> list[Entr
             cause = "it starts the names of columns, so it is a letter, then at most 63 letters, digits or _"
             raise refusal(place, f"label = {keys.label!r} is not legal: {cause}.")
         entries.append(Entry(workload, keys.label or "", keys.weight, knobs, place))
+    workload_columns(entries)  # labels that clash would make any later refusal misleading
     return entries
 
 

@@ -33,7 +33,7 @@ class ListFile(Table):
     table_parameters: Count | None = None
     dtype: str | None = None
     weight_dtype: str | None = None
-    unknown: dict[str, Size] = {}  # operators that a traced module had no cost model for
+    unknown: dict[str, Size] = Field(default={})  # operators that a traced module had no cost model for
 
 
 class Entry(Table):
@@ -55,7 +55,7 @@ class Gemm(Table):
     def computation(self, place: str) -> Computation:
         for sides in ((self.m, self.k), (self.k, self.n), (self.m, self.n)):
             check_shape((self.groups, *sides), place)
-        return graph.Product(**dict(self))
+        return graph.Product(**self.model_dump())
 
 
 class Conv(Table):
@@ -63,9 +63,9 @@ class Conv(Table):
     filters: Size
     input: list[Size] = Field(min_length=1, max_length=3)
     kernel: OneOrMore[Size]
-    stride: OneOrMore[Size] = [1]
-    padding: OneOrMore[Count] = [0]
-    dilation: OneOrMore[Size] = [1]
+    stride: OneOrMore[Size] = Field(default=[1])
+    padding: OneOrMore[Count] = Field(default=[0])
+    dilation: OneOrMore[Size] = Field(default=[1])
     output: OneOrMore[Size] | None = None
     groups: Size = 1
     images: Size = 1
@@ -113,7 +113,7 @@ class Attention(Table):
             raise refusal(place, "causal attention has as many keys as queries.")
         check_shape((self.sequences, self.heads, max(self.queries, keys), max(self.head_dim, value_dim or 1)), place)
         filled = {"keys": keys, "kv_heads": kv_heads, "value_dim": value_dim or self.head_dim}
-        return graph.Attend(**dict(self) | filled)
+        return graph.Attend(**self.model_dump() | filled)
 
 
 class Vector(Table):
@@ -167,6 +167,8 @@ def read_operator_list(document: Mapping[str, Any], place: str) -> Graph:
         if (kind := KINDS.get(entry.kind.lower())) is None:
             unknown[entry.kind] += entry.repeats
             continue
+        for key in table.keys() - (keys := [*Entry.model_fields, *kind.model_fields]):
+            raise refusal(at, f"there is no key {key!r}. {advice(key, keys)}")
         sizes = validate(kind, {key: value for key, value in table.items() if key not in Entry.model_fields}, at)
         node = Node(entry.name or f"{entry.kind}{number}", sizes.computation(at), entry.repeats, entry.fused)
         if node.fused:

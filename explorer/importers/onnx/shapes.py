@@ -1,4 +1,4 @@
-"""Shapes, one node at a time. Small constants are computed, since exporters do arithmetic on shapes inside the graph."""
+"""Shapes, one node at a time. Small constants are computed, since exporters work out shapes inside the graph."""
 
 import math
 from collections.abc import Mapping, Sequence
