@@ -7,7 +7,7 @@ from torch import Tensor
 
 from archmodels.knobs import Designs
 from archmodels.systems.ledger import Ledger, Line, joined, one_line
-from archmodels.systems.plan import Batching, Plan, batch_of, is_continuous, stage_shares
+from archmodels.systems.plan import Batching, Plan, batch_of, interleave, is_continuous, stage_shares
 from archmodels.tensors import fixed_value, total
 from archmodels.workloads.operators import Work
 
@@ -59,7 +59,7 @@ def run_pipeline(designs: Designs, work: Work, plan: Plan, batches: Batching, tr
         if work.trains:
             # Each stage is idle while the first microbatch reaches it and the last one comes back.
             visits.append(passing.slowest_share * count)
-            waits["bubble"] = (passing.trip_s - passing.slowest_s) / designs["pipeline_interleave"]
+            waits["bubble"] = (passing.trip_s - passing.slowest_s) / interleave(designs, work, plan)
             visits.append(_update_visits(trip, BACKWARD_SHARE * passing.slowest_s))
             runs.append(trip.mask("update") * plan.pipeline_parallel)
         else:

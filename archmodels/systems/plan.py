@@ -86,6 +86,11 @@ def is_continuous(designs: Designs, work: Work) -> Tensor:
     return designs.get("serving", torch.zeros_like(designs["microbatch"])) * (len(work.stages) > 1) > 0
 
 
+def interleave(designs: Designs, work: Work, plan: Plan) -> Tensor:
+    """Runs of layers on a stage. A run is at least one layer."""
+    return torch.minimum(designs["pipeline_interleave"], torch.ceil(work.layers / plan.pipeline_parallel))
+
+
 def stage_shares(layers: float, stages: Tensor) -> tuple[Tensor, Tensor]:
     """Of the layers: a fullest stage's, and an end stage's, which is spared an extra layer where it can be."""
     fullest, spare = torch.ceil(layers / stages), layers % stages

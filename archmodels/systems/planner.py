@@ -141,12 +141,31 @@ def _fewest_chips(problem: Problem, grid: Plan, legal: Tensor, free: Tensor, nee
     shards = torch.where(free, fullness.ceil(), 1.0)
     chips = grid.chips * shards
     fewest = torch.where(legal & (fullness <= shards), chips, torch.inf).amin(0)
+    if problem.by_heads:
+        fewest = torch.minimum(fewest, _fewest_with_replicas(problem, grid, legal, fewest))
     if bool(fewest.isinf().any()):
         closest = torch.where(legal, fullness, torch.inf).argmin(0, keepdim=True)
         fewest = torch.where(
             fewest.isinf(), chips.expand(-1, len(fewest)).gather(0, closest.expand(1, len(fewest)))[0], fewest
         )
     return fewest.clamp(max=MOST_CHIPS)
+
+
+def _fewest_with_replicas(problem: Problem, grid: Plan, legal: Tensor, to_beat: Tensor) -> Tensor:
+    """A split by heads ends up copying the KV cache, which replicas divide. Bisects each row's number of them."""
+
+    def fits(replicas: Tensor) -> Tensor:
+        plan = grid._replace(data_parallel=grid.data_parallel * replicas)
+        return problem.needed_bytes(plan) <= problem.usable_bytes
+
+    enough = torch.minimum(floor_div(to_beat.clamp(max=MOST_CHIPS), grid.chips), problem.designs["batch"]).clamp(min=1)
+    works = legal & (problem.designs["data_parallel"] == AUTO_CODE) & fits(enough)
+    too_few = torch.where(works, 0.0, enough)
+    while bool((enough - too_few > 1).any()):
+        middle = torch.ceil((too_few + enough) / 2)
+        holds = fits(middle)
+        too_few, enough = torch.where(holds, too_few, middle), torch.where(holds, middle, enough)
+    return torch.where(works, grid.chips * enough, torch.inf).amin(0)
 
 
 def _widen(problem: Problem, given: Plan, chips: Tensor, plan: Plan, design: Tensor) -> tuple[Plan, Tensor]:

@@ -5,7 +5,7 @@ import torch
 from archmodels.dtypes import ACCUMULATOR_BYTES, element_bytes
 from archmodels.knobs import Designs
 from archmodels.systems.memory import OPTIMIZER_BYTES, Activations, Holdings
-from archmodels.systems.plan import Batching, Microbatches, Plan
+from archmodels.systems.plan import Batching, Microbatches, Plan, interleave
 from archmodels.tensors import ceil_div, fixed_value
 from archmodels.workloads.operators import Operator, Transfer, Vector, Work, Workload
 from archmodels.workloads.training import build
@@ -53,7 +53,7 @@ def with_handoffs(designs: Designs, work: Work, each: Activations, plan: Plan, b
     if work.pass_tokens is not None:
         sizes["decode"] = slice_bytes / work.pass_tokens * batches.in_decode.samples
     if work.trains:
-        boundaries = 2 * (plan.pipeline_parallel * designs["pipeline_interleave"] - 1)
+        boundaries = 2 * (plan.pipeline_parallel * interleave(designs, work, plan) - 1)
     handoffs = (
         Transfer(f"{stage}.handoff", "point-to-point", "pipeline", sizes[stage], boundaries, stage)
         for stage in work.stages

@@ -137,3 +137,17 @@ def test_the_cost_of_a_token_follows_from_the_bill():
     monthly_usd = 3 * row.cost_usd / 60 + row.peak_power_w / 1000 * (63.51 + 190)
     assert row.usd_per_million_tokens == pytest.approx(1e6 * monthly_usd / (730 * 3600 * row.tokens_per_s))
     assert explorer.describe("h100-node", price_markup=3, chip_price_usd=40_000)["price_usd"] == 320_000
+
+
+def test_a_stage_cannot_interleave_more_runs_than_it_has_layers():
+    knobs = {"phase": "train", "pipeline_parallel": 8, "batch": 8}
+    two, four, many = rows_of("h100-node", "llama-3-8b", pipeline_interleave=[2, 4, 64], **knobs).latency_s
+    assert two > four == many
+
+
+@pytest.mark.parametrize("batch", [3_000, 30_000, 300_000])
+def test_auto_chips_counts_replicas_where_more_heads_would_only_copy_the_cache(batch):
+    knobs = {"phase": "decode", "batch": batch, "input_tokens": 8192}
+    row = rows_of("h100", "llama-3-8b", chips="auto", **knobs).iloc[0]
+    assert row.chips * 80 * 2**30 < 1.1 * batch * 8192 * 131_072  # the cache, at 128 KiB a token
+    assert not explorer.evaluate("h100", "llama-3-8b", chips=row.chips - 1, **knobs).feasible[0]
