@@ -1,6 +1,7 @@
 """Real chips and systems. Each TOML file lists its figures under the source that published them, or as estimated.
 
-A chip's file names its `family` and its `network`, a file of `networks/`. A system `inherits` from another preset.
+A chip's file names its `family` and its `network`, a file of `networks/`. A system `inherits` from another preset,
+and shares its fitted coefficients. `measured` marks a chip whose run times the models were checked on.
 """
 
 import tomllib
@@ -51,10 +52,10 @@ def build_preset(name: str, documents: dict[str, dict[str, Any]]) -> Preset:
     lineage = [name]
     while parent := documents[lineage[0]].get("inherits"):
         lineage.insert(0, parent)
-    chip = documents[lineage[0]]
-    family = FAMILIES[chip["family"]]
+    family = FAMILIES[documents[lineage[0]]["family"]]
+    network = next(documents[each]["network"] for each in reversed(lineage) if "network" in documents[each])
     figures: dict[str, Any] = {}
-    for document in (NETWORKS[chip["network"]], *(documents[each] for each in lineage)):
+    for document in (NETWORKS[network], *(documents[each] for each in lineage)):
         for table in (document.get("estimated", {}), *document.get("published", {}).values()):
             figures |= table
     values, coefficients = (
@@ -64,7 +65,7 @@ def build_preset(name: str, documents: dict[str, dict[str, Any]]) -> Preset:
     if figures:
         raise ValueError(f"preset {name}: {family.name} has no {', '.join(figures)}")
     numbers = {key: float(value) for key, value in coefficients.items()}
-    preset = Preset(name, documents[name]["summary"], family, lineage[0], chip["network"], values, numbers)
+    preset = Preset(name, documents[name]["summary"], family, lineage[0], network, values, numbers)
     return SHIPPED.apply(preset)
 
 
