@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from explorer.front import streamed_front
+from explorer.front import streamed_front, undominated
 from explorer.record import Record
 
 CHECKPOINTS = 50
@@ -60,19 +60,19 @@ def convergence(record: Record) -> pa.Table:
 
     with record.ranked_batches(objectives) as batches:
         gains = streamed_front(map(staged, batches), objectives, [*group_by, STAGE])
-    final = streamed_front([gains], objectives, group_by)
-    if final.empty:
+    if gains.empty:
         return SCHEMA.empty_table()
+    costs = gains[[objective.column for objective in objectives]].to_numpy(float) * [o.sign for o in objectives]
+    groups = np.asarray(gains.groupby(group_by, dropna=False).ngroup() if group_by else [0] * len(gains), np.intp)
+    stages, fronts = gains[STAGE].to_numpy(), [np.empty(0, np.intp)]
+    for stage in range(len(done)):
+        rivals = np.concatenate([fronts[-1], np.flatnonzero(stages == stage)])
+        fronts.append(rivals[undominated(costs[rivals], groups[rivals])] if len(rivals) else rivals)
 
-    def by_group(front: pd.DataFrame) -> dict[str, NDArray[np.float64]]:
-        groups = front.groupby(group_by or (lambda _: 0), dropna=False)
-        signs = [objective.sign for objective in objectives]
-        return {str(key): rows[[o.column for o in objectives]].to_numpy(float) * signs for key, rows in groups}
+    def mean_share(front: NDArray[np.intp]) -> float:
+        final = fronts[-1]
+        pairs = ((front[groups[front] == group], final[groups[final] == group]) for group in np.unique(groups[front]))
+        return float(sum(hypervolume_share(costs[found], costs[best]) for found, best in pairs) / (groups.max() + 1))
 
-    best, front, rows = by_group(final), gains[:0], []
-    for stage, counts in enumerate(done):
-        front = streamed_front([front, gains[gains[STAGE] == stage]], objectives, group_by)
-        found = by_group(front) if len(front) else {}
-        volume = sum(hypervolume_share(costs, best[key]) for key, costs in found.items()) / len(best)
-        rows.append({"evaluations": int(counts.sum()), "hypervolume": volume, "front_designs": len(front)})
-    return pa.Table.from_pylist(rows, SCHEMA)
+    columns = [done.sum(axis=1), list(map(mean_share, fronts[1:])), list(map(len, fronts[1:]))]
+    return pa.table(columns, schema=SCHEMA)

@@ -1,0 +1,55 @@
+"""The evaluator's rate on one core, eager and compiled, and what compiling costs."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from functools import partial
+
+import explorer
+from benchmarks.families import RESNET, SERVE, STRUCTURE, designs_per_s, family_of
+from benchmarks.figures import bench, best_cpu_s
+from explorer.engine import COMPILE_FROM_DESIGNS
+
+COMPILE = """
+import sys, time, explorer
+explorer.evaluate(sys.argv[1], "llama-3-8b", compile="off")
+started_s = time.perf_counter()
+explorer.evaluate(sys.argv[1], "llama-3-8b", compile="on", device="cpu")
+print(time.perf_counter() - started_s)
+"""
+
+
+def compile_s(preset: str, cache: str) -> float:
+    environment = os.environ | {"TORCHINDUCTOR_CACHE_DIR": cache}
+    return float(subprocess.check_output([sys.executable, "-c", COMPILE, preset], env=environment))
+
+
+def main() -> None:
+    with bench(__doc__) as b:
+        for preset in STRUCTURE:
+            family = family_of(preset)
+            eager, compiled = (designs_per_s(b, preset, SERVE, mode) for mode in ("off", "on"))
+            b.show(f"{family}, llama-3-8b serve, eager, designs/s", eager)
+            b.show(f"{family}, llama-3-8b serve, compiled, designs/s", compiled, least=50_000)
+            b.show(f"{family}, resnet-50, compiled, designs/s", designs_per_s(b, preset, RESNET, "on"), least=20_000)
+            alone = partial(explorer.evaluate, preset, "llama-3-8b", input_tokens=2048, output_tokens=128, device="cpu")
+            b.show(f"{family}, one design alone, ms", 1e3 * best_cpu_s(alone), most=50)
+            if b.scale >= 1:
+                with tempfile.TemporaryDirectory() as cache:
+                    cold_s, warm_s = compile_s(preset, cache), compile_s(preset, cache)
+                b.show(f"{family}, compiling with an empty cache, s", cold_s)
+                b.show(f"{family}, compiling with a warm cache, s", warm_s)
+                if compiled > eager:
+                    b.show(f"{family}, designs that earn back a cold compile", cold_s / (1 / eager - 1 / compiled))
+        b.show("designs of a family, for each process, from which `auto` compiles", COMPILE_FROM_DESIGNS)
+        started_s = time.perf_counter()
+        imports = subprocess.run([sys.executable, "-X", "importtime", "-m", "explorer", "--help"], capture_output=True)
+        b.show("archsweep --help, s", time.perf_counter() - started_s)
+        imports.check_returncode()
+        b.show("archsweep --help, modules of torch imported", imports.stderr.count(b" torch"), most=0)
+
+
+if __name__ == "__main__":
+    main()
