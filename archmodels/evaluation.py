@@ -21,13 +21,13 @@ from archmodels.systems.memory import activations_of, all_weight_bytes
 from archmodels.systems.outcome import Machine, planned_work
 from archmodels.systems.plan import Plan
 from archmodels.systems.planner import Candidates, Problem, TooManyPlans, candidates
-from archmodels.systems.rates import rates
+from archmodels.systems.rates import all_macs, rates
 from archmodels.systems.spec_sheet import network_power_w, spec_sheet
 from archmodels.systems.timeline import shares_of
 from archmodels.tensors import take
 from archmodels.workloads.operators import Work, Workload
 from archmodels.workloads.summary import summary_of
-from archmodels.workloads.tables import fuse
+from archmodels.workloads.tables import Table, fuse, tabulate
 from archmodels.workloads.training import build
 
 Columns = dict[str, Tensor]
@@ -41,6 +41,7 @@ class Planned(NamedTuple):
     """Designs that share one graph, up to the choice of a plan."""
 
     work: Work
+    tables: list[Table]  # of the whole system's work
     problem: Problem
     plans: Candidates
     silicon: Silicon
@@ -78,9 +79,12 @@ def plan_designs(preset: Preset, workload: Workload, designs: Designs) -> Planne
     work = build(workload, designs)
     usable_bytes = family.capacity_bytes(designs) * (1 - family.code_share)
     by_heads = work.sharding is not None and not family.splits_anywhere
-    problem = Problem(designs, work.outline(), activations_of(designs, work), usable_bytes, by_heads, family.unfused)
+    tables = tabulate(fuse(work.operators), like=designs["chips"])
+    problem = Problem(
+        designs, work.outline(), activations_of(designs, work, tables), usable_bytes, by_heads, family.unfused
+    )
     plans = candidates(problem)
-    return Planned(work, problem, plans, *_hardware(preset, designs, plans.chips))
+    return Planned(work, tables, problem, plans, *_hardware(preset, designs, plans.chips))
 
 
 def with_best_plan(preset: Preset, workload: Workload, designs: Designs) -> tuple[Planned, Plan]:
@@ -152,7 +156,7 @@ def _hardware(preset: Preset, designs: Designs, chips: Tensor) -> tuple[Silicon,
 
 def _evaluate_one_graph(preset: Preset, workload: Workload, compiled: bool, designs: Designs) -> Columns:
     try:
-        work, problem, plans, silicon, network, machine = plan_designs(preset, workload, designs)
+        work, tables, problem, plans, silicon, network, machine = plan_designs(preset, workload, designs)
     except TooManyPlans:
         longest = max(designs.values(), key=len)
         halves = torch.arange(len(longest), device=longest.device).chunk(2)
@@ -160,12 +164,12 @@ def _evaluate_one_graph(preset: Preset, workload: Workload, compiled: bool, desi
         return _merged(parts, longest)
 
     family, chips = preset.family, plans.chips
-    chunk = _chunk_for(len(fuse(work.operators)), chips.device)
+    chunk = _chunk_for(sum(len(table.operators) for table in tables), chips.device)
     best = best_plan_columns(family, workload, problem, machine, plans, chunk=chunk, compiled=compiled)
     built = verdict([*silicon.limits, *network.limits], chips)
     best |= {name: torch.where(built["feasible"] > 0, best[name], column) for name, column in built.items()}
     sheet = spec_sheet(designs, silicon, chips, network)
-    best |= rates(designs, work, best, sheet, family.arithmetic(designs))
+    best |= rates(designs, work, all_macs(work, tables), best, sheet, family.arithmetic(designs))
 
     feasible = best["feasible"] > 0
     weight_bytes = all_weight_bytes(designs, work)

@@ -61,25 +61,34 @@ def take(tree: Tree, index: Tensor | slice) -> Tree:
     return tree_map_only(Tensor, lambda field: field if field.numel() == 1 else field[index], tree)  # type: ignore[no-any-return]
 
 
+def distinct_settings(keys: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    """Each design's place among the distinct combinations of keys, in sorted order, and one design of each."""
+    which = keys[0].new_zeros(max(len(key) for key in keys), dtype=torch.int64)
+    for key in keys:
+        if len(key) > 1:
+            values, place = key.unique(return_inverse=True)
+            which = (which * len(values) + place).unique(return_inverse=True)[1]
+    designs = torch.arange(len(which), device=which.device)
+    return which, designs.new_zeros(int(which.max()) + 1).scatter_reduce(0, which, designs, "amax")
+
+
 def per_distinct(function: Callable[..., Sequence[float]], *arguments: Tensor) -> tuple[Tensor, ...]:
     """A Python function of whole numbers, called once for each combination that the designs hold."""
     if all(argument.numel() == 1 for argument in arguments):
         return arguments[0].new_tensor(function(*map(int, arguments))).split(1)
-    key = torch.zeros(1, dtype=torch.int64, device=arguments[0].device)
-    for argument in arguments:
-        if argument.numel() > 1:
-            key = torch.unique(key * 2**31 + argument.long(), return_inverse=True)[1]
-    first = key.new_empty(int(key.max()) + 1).scatter_(0, key, torch.arange(len(key), device=key.device))
-    combinations = torch.stack([argument.expand(len(key))[first] for argument in arguments], dim=1).long()
-    return arguments[0].new_tensor([function(*row) for row in combinations.tolist()]).T[:, key].unbind()
+    which, chosen = distinct_settings(arguments)
+    combinations = torch.stack([argument.expand(len(which))[chosen] for argument in arguments], dim=1).long()
+    return arguments[0].new_tensor([function(*row) for row in combinations.tolist()]).T[:, which].unbind()
 
 
 def stack_rows(rows: Sequence[Size], like: Tensor) -> Tensor:
     """[len(rows), 1 or D] from numbers and per-design tensors."""
-    varying = {index: row for index, row in enumerate(rows) if isinstance(row, Tensor)}
-    table = like.new_tensor([0.0 if isinstance(row, Tensor) else row for row in rows]).unsqueeze(1)
-    if varying:
-        table = table.repeat(1, max(row.numel() for row in varying.values()))
-        for index, row in varying.items():
-            table[index] = row
-    return table
+    tensors = [row for row in rows if isinstance(row, Tensor)]
+    if len(tensors) == len(rows) and all(row is tensors[0] for row in tensors):
+        return tensors[0].expand(len(rows), -1)
+    numbers = like.new_tensor([row for row in rows if not isinstance(row, Tensor)]).unsqueeze(1)
+    if not tensors:
+        return numbers
+    each_number = iter(numbers.unbind())
+    table = [row if isinstance(row, Tensor) else next(each_number) for row in rows]
+    return torch.stack(torch.broadcast_tensors(*table))

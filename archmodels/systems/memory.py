@@ -12,7 +12,7 @@ from archmodels.systems.plan import Plan, batching, stage_shares
 from archmodels.tensors import Size, ceil_div, largest, total
 from archmodels.workloads.blocks import batch_sharers
 from archmodels.workloads.operators import Operator, Work, operands
-from archmodels.workloads.tables import fuse, tabulate
+from archmodels.workloads.tables import Table, fuse, tabulate
 from archmodels.workloads.training import keeps_only_layer_inputs
 
 OPTIMIZER_BYTES = 12.0  # for each parameter: Adam's two moments and a master copy, in fp32
@@ -27,10 +27,10 @@ class Activations(NamedTuple):
     between_layers: Tensor  # in a pass
 
 
-def activations_of(designs: Designs, work: Work) -> Activations:
+def activations_of(designs: Designs, work: Work, tables: list[Table]) -> Activations:
     nothing = torch.zeros_like(designs["microbatch"])
     peaks = {"pass": nothing, "decode": nothing}
-    for table in tabulate(fuse(work.operators), nothing):
+    for table in tables:
         sizes: Any = operands(table.shape)
         for stage, peak in peaks.items():
             peaks[stage] = torch.maximum(

@@ -53,7 +53,9 @@ class Batching(NamedTuple):
 
 def batching(designs: Designs, work: Work, plan: Plan) -> Batching:
     """Decode keeps one microbatch in each stage. A pass may need more, to bound its activations."""
-    stages, samples = plan.pipeline_parallel, ceil_div(batch_of(designs), plan.expert_parallel * plan.data_parallel)
+    if fixed_value(batch := batch_of(designs)) == 1:  # no plan can cut it, so every shape stays shared
+        return Batching(Microbatches(batch, batch), Microbatches(batch, batch))
+    stages, samples = plan.pipeline_parallel, ceil_div(batch, plan.expert_parallel * plan.data_parallel)
     one_a_stage = Microbatches(ceil_div(samples, stages), torch.minimum(samples, stages))
     most = torch.full_like(designs["microbatch"], torch.inf)
     if work.pass_tokens is not None:

@@ -7,8 +7,9 @@ from torch import Tensor
 
 from archmodels.families.family import Arithmetic
 from archmodels.knobs import Designs
+from archmodels.tensors import Size
 from archmodels.workloads.operators import Work, useful_macs
-from archmodels.workloads.tables import fuse, tabulate
+from archmodels.workloads.tables import Table
 
 
 def peak_ops_per_s(sheet: Mapping[str, Tensor], arithmetic: Arithmetic) -> Tensor:
@@ -17,14 +18,24 @@ def peak_ops_per_s(sheet: Mapping[str, Tensor], arithmetic: Arithmetic) -> Tenso
     return torch.where(arithmetic.is_int8 > 0, sheet["peak_int8_ops_per_s"], float_peak)
 
 
-def rates(
-    designs: Designs, work: Work, run: Mapping[str, Tensor], sheet: Mapping[str, Tensor], arithmetic: Arithmetic
-) -> dict[str, Tensor]:
-    latency_s, energy_j = run["latency_s"], run["energy_j"]
-    macs = torch.zeros_like(designs["microbatch"])
-    for table in tabulate(fuse(work.operators), macs):
+def all_macs(work: Work, tables: list[Table]) -> Size:
+    """The useful ones, of the whole run."""
+    macs: Size = 0.0
+    for table in tables:
         steps = 1 + table.in_stage("decode") * (work.decode_steps - 1)
         macs = macs + (useful_macs(table.shape) * table.useful_share * table.repeats * steps).sum(0)
+    return macs
+
+
+def rates(
+    designs: Designs,
+    work: Work,
+    macs: Size,
+    run: Mapping[str, Tensor],
+    sheet: Mapping[str, Tensor],
+    arithmetic: Arithmetic,
+) -> dict[str, Tensor]:
+    latency_s, energy_j = run["latency_s"], run["energy_j"]
     utilization = 2 * macs / (peak_ops_per_s(sheet, arithmetic) * latency_s)
     columns = {"power_w": energy_j / latency_s, "utilization": utilization}
     if not work.is_collective:

@@ -30,7 +30,8 @@ def chip_work(
         batches = {"batch": microbatches.samples, "expert_batch": routed, "table_batch": together}
         return build(workload, {**designs, **shards, **batches})
 
-    if len(whole.stages) < 2:
+    samples = fixed_value(batches.in_pass.samples)
+    if len(whole.stages) < 2 or (samples is not None and samples == fixed_value(batches.in_decode.samples)):
         return for_batch(batches.in_decode if "decode" in whole.stages else batches.in_pass)
     in_pass, in_decode = for_batch(batches.in_pass), for_batch(batches.in_decode)
     # Both builds list the same steps.

@@ -107,7 +107,9 @@ def test_attention_skips_masked_blocks_and_shares_grouped_keys(preset):
     rows = explorer.evaluate(preset, "attention", input_tokens=16384, heads=8, kv_heads=2)
     unmasked_macs = 8 * 16384**2 * 256
     assert rows.utilization[0] * rows.peak_fp16_ops_per_s[0] * rows.latency_s[0] == pytest.approx(unmasked_macs, 0.01)
-    own, shared = latencies(preset, "attention", phase="decode", input_tokens=8192, kv_heads=[32, 4])
+    own, shared = latencies(
+        preset, "attention", phase="decode", batch=1 if preset == "groq-tsp" else 8, input_tokens=8192, kv_heads=[32, 4]
+    )
     assert own > 3 * shared
 
 

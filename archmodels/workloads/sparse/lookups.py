@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from archmodels.knobs import Designs
-from archmodels.tensors import ceil_div, total
+from archmodels.tensors import ceil_div, distinct_settings, total
 from archmodels.workloads.layers import Layers
 from archmodels.workloads.operators import Operator
 from archmodels.workloads.sparse import zipf
@@ -97,7 +97,7 @@ def _counted(stack: Stack, designs: Designs, exponent: Tensor, shards: Tensor) -
     sharing = ceil_div(cores * tiles, designs.get("hbm_channels", none + 1)) if "sparse_cores" in designs else none
     # Only one knob moves a stack's rows, and one its ids, so their sums tell their settings apart.
     keys = (exponent, stack.rows.sum(0), stack.ids_per_sample.sum(0), designs["batch"], shards, cores, tiles, sharing)
-    which, chosen = _distinct(keys)
+    which, chosen = distinct_settings(keys)
     settings = torch.stack([key.expand(len(which))[chosen] for key in keys], dim=1).tolist()
     rows, ids = (sizes.expand(-1, len(which)).T[chosen].tolist() for sizes in (stack.rows, stack.ids_per_sample))
     counted = []
@@ -136,14 +136,3 @@ def _drawn(
 def _scaled(counts: Counts, factor: float) -> Counts:
     lookups, distinct, bags, in_bags = (round(count * factor) for count in counts[:-1])
     return Counts(lookups, distinct, bags, in_bags, counts.skew)
-
-
-def _distinct(keys: tuple[Tensor, ...]) -> tuple[Tensor, Tensor]:
-    """Each design's place among the distinct combinations of keys, in sorted order, and one design of each."""
-    which = keys[0].new_zeros(max(len(key) for key in keys), dtype=torch.int64)
-    for key in keys:
-        if len(key) > 1:
-            values, place = key.unique(return_inverse=True)
-            which = (which * len(values) + place).unique(return_inverse=True)[1]
-    designs = torch.arange(len(which), device=which.device)
-    return which, designs.new_zeros(int(which.max()) + 1).scatter_reduce(0, which, designs, "amax")
