@@ -81,7 +81,8 @@ def evaluate_mix(
     mix = subject.workload
     assert isinstance(mix, Mix)
     of_chip = {name: codes for name, codes in designs.items() if name not in mix.knobs}
-    rows, columns = [], {}
+    rows: list[Columns] = []
+    columns: dict[str, Tensor] = {}
     for member, alone in zip(mix.members, subjects_of(subject), strict=True):
         given = {
             own: _recoded(designs[name], mix.knobs[name].words, member.workload.knobs[own].words)

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from archmodels.dtypes import DTYPE
@@ -110,7 +110,7 @@ def fixed_graph_workload(name: str, summary: str, graph: Graph, **defaults: Valu
         notes=graph.notes,
         graph=graph,
     )
-    return trainable(workload)
+    return replace(workload, declared=trainable(workload).declared)
 
 
 def symbolic_graph_workload(
@@ -128,4 +128,4 @@ def symbolic_graph_workload(
         most_operators=min(nodes, MOST_OPERATORS),
         notes=tuple(notes),
     )
-    return trainable(workload)
+    return replace(workload, declared=trainable(workload).declared)

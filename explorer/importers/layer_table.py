@@ -94,7 +94,7 @@ def _layout(rows: Sequence[Row], path: Path) -> tuple[Layout, Sequence[Row]]:
                 cause = f"{row.cells[place]!r} is column {place + 1}, but {size} belongs in column {places[size] + 1}."
                 raise refusal(f"{path}, line {row.line}", f"{cause} {FORMS}")
         return Layout(start, places, row.cells), rows[index + 1 :]
-    raise refusal(str(path), f"has no layers. {FORMS}")
+    raise refusal(str(path), f"{'has too few columns' if rows else 'is empty'}. {FORMS}")
 
 
 def _in_order(form: Sequence[str], first: int) -> dict[str, int]:
@@ -130,8 +130,8 @@ def _layer(row: Row, layout: Layout, path: Path) -> Node:
 def _computation(name: str, sizes: Sequence[int], place: str) -> Computation:
     if len(sizes) == len(PRODUCT):
         m, n, k = sizes
-        for shape in ((m, k), (k, n), (m, n)):
-            check_shape(shape, place)
+        for sides in ((m, k), (k, n), (m, n)):
+            check_shape(sides, place)
         return Product(m, n, k)
     height, width, tall, wide, channels, filters, stride = sizes
     if tall > height or wide > width:

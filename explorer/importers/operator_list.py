@@ -112,7 +112,7 @@ class Attention(Table):
         if self.causal and keys != self.queries:
             raise refusal(place, "causal attention has as many keys as queries.")
         check_shape((self.sequences, self.heads, max(self.queries, keys), max(self.head_dim, value_dim or 1)), place)
-        filled = {"keys": keys, "kv_heads": kv_heads, "value_dim": value_dim or self.head_dim}
+        filled: dict[str, Any] = {"keys": keys, "kv_heads": kv_heads, "value_dim": value_dim or self.head_dim}
         return graph.Attend(**self.model_dump() | filled)
 
 

@@ -86,7 +86,9 @@ class Quantization(NamedTuple):
             return fmean(shares, sizes[: len(shares)])
 
         logits = float(model.tied or self.settings.get("lm_head") is not True)
-        return replace(model, unquantized=Parts(*map(share, MATRICES), router=1.0, embed=1.0, logits=logits))
+        return replace(
+            model, unquantized=Parts(**{part: share(part) for part in MATRICES}, router=1.0, embed=1.0, logits=logits)
+        )
 
 
 def read_quantization(given: object, place: str) -> Quantization:

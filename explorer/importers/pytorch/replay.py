@@ -60,7 +60,7 @@ def _storage(tensor: Tensor) -> int:
 
 class _Watcher(TorchDispatchMode):
     def __init__(self, recorder: Recorder) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.recorder, self.is_inside_a_call = recorder, False
         self.tables: dict[int, int] = {}  # elements, by storage
         self.matrices: set[int] = set()
