@@ -19,7 +19,9 @@ Objectives = Annotated[
     typer.Option("--objective", metavar='"min|max COLUMN"', help="Replaces the sweep's objectives; repeat it."),
 ]
 Preset = Annotated[str, typer.Argument(metavar="PRESET", help="A chip or a preset file; see: archsweep list presets")]
-Workload = Annotated[str, typer.Argument(metavar="WORKLOAD", help="A model; see: archsweep list workloads")]
+Workload = Annotated[
+    str, typer.Argument(metavar="WORKLOAD", help="A model's file, or a name; see: archsweep list workloads")
+]
 RunFolder = Annotated[Path, typer.Argument(metavar="DIR", help="A run's folder, such as results/quickstart")]
 Settings = Annotated[list[str] | None, typer.Argument(metavar="[KNOB=VALUE ...]", help="Knobs to change.")]
 
