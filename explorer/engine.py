@@ -19,8 +19,9 @@ from explorer.lookup import Subject
 from explorer.mix import Mix, evaluate_mix, subjects_of
 from explorer.table import DECLARED
 
-# Designs of one family from which a cold compile earns back its time.
-COMPILE_FROM_DESIGNS = 2_000_000
+# Designs of one family. `benchmarks/evaluator.py` measures where a cold compile breaks even; this is a little below,
+# since the cache then serves every later run.
+COMPILE_FROM_DESIGNS = 1_000_000
 DEVICES, COMPILE_MODES = ("auto", "cpu", "cuda"), ("auto", "on", "off")
 BYTES_PER_PAIR = 2048  # at the peak of a chunk, for each operator of each design
 SHARE_OF_FREE_MEMORY = 0.7

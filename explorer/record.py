@@ -30,7 +30,7 @@ class Record:
         self.store = Store(path)
         self.manifest = self.store.read_manifest()
         self.sweep: dict[str, Any] = self.manifest["sweep"]  # as `Sweep.to_json` wrote it
-        learn_columns(self.manifest.get("columns", {}))
+        learn_columns(self.manifest["columns"])
 
     @property
     def objectives(self) -> tuple[Objective, ...]:

@@ -20,7 +20,7 @@ from explorer.production import Parts, cut, produce
 from explorer.real_chips import real_chip_rows
 from explorer.record import Record
 from explorer.results import Run
-from explorer.store import FORMAT_VERSION, Store, write_parquet
+from explorer.store import FORMAT_VERSION, WAY_OUT, Store, write_parquet
 from explorer.sweep import Sweep, read_sweep
 from explorer.table import declared_as
 from explorer.tally import Tally
@@ -78,6 +78,8 @@ def run(
 def _fill(sweep: Sweep, store: Store, workers: Workers, report: Callable[[int, int], None]) -> dict[str, Any]:
     """Writes every part that is missing or damaged, and returns the manifest in force."""
     manifest = begun_run(store, sweep.to_json(), models_hash()) or _new_manifest(sweep, workers.profile().device)
+    if list(manifest["columns"]) != list(sweep.goals.layout):
+        raise InputError(f"{store.path} was begun by a release with other columns. {WAY_OUT}")
     step = manifest["designs_per_part"]
     ids = cut(range(sweep.size), step)
     missing = {number for number in range(len(ids)) if not _is_sound(store, store.part_path(number))}

@@ -18,7 +18,16 @@ from explorer.tally import Tally
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
-MANIFEST_KEYS = {"sweep", "designs", "designs_per_part", "models_hash", "workload_knobs", "real_chips", "complete"}
+MANIFEST_KEYS = {
+    "sweep",
+    "designs",
+    "designs_per_part",
+    "models_hash",
+    "workload_knobs",
+    "real_chips",
+    "complete",
+    "columns",
+}
 TALLY_KEY = b"archsweep.tally"
 ROWS_SAMPLED_FOR_REPEATS = 128
 WAY_OUT = "Give another --out, or delete the folder to start again."

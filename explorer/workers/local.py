@@ -116,19 +116,21 @@ class LocalWorkers:
     def _feed(self, process: "subprocess.Popen[bytes]", job: bytes) -> None:
         """One helper's side of the queue. If the helper fails, its chunk goes back for another process."""
         task = None
-        with suppress(OSError, EOFError, pickle.UnpicklingError), process:
-            assert process.stdin and process.stdout
-            process.stdin.write(job)
-            process.stdin.flush()
-            if pickle.load(process.stdout) == models_hash():
-                self._ready.add(process.pid)
-                while task := self._waiting.get():
-                    pickle.dump(task[0], process.stdin)
-                    process.stdin.flush()
-                    task[1].set_result(pickle.load(process.stdout))
-        self._ready.discard(process.pid)
-        if task:
-            self._waiting.put(task)
+        try:
+            with suppress(OSError, EOFError, pickle.UnpicklingError), process:
+                assert process.stdin and process.stdout
+                process.stdin.write(job)
+                process.stdin.flush()
+                if pickle.load(process.stdout) == models_hash():
+                    self._ready.add(process.pid)
+                    while task := self._waiting.get():
+                        pickle.dump(task[0], process.stdin)
+                        process.stdin.flush()
+                        task[1].set_result(pickle.load(process.stdout))
+        finally:
+            self._ready.discard(process.pid)
+            if task:
+                self._waiting.put(task)
 
 
 def one_thread_environment() -> dict[str, str]:

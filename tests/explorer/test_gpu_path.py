@@ -1,5 +1,7 @@
 """The path that a GPU takes. A meta tensor has no values, so any wait for the device raises."""
 
+from functools import cache, partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -35,11 +37,12 @@ def sweep_of(tmp_path, preset, workload, system):
     return read_sweep(tmp_path / "s.toml")
 
 
-def launch_on(device, sweep, monkeypatch):
+def launch_on(device, sweep, monkeypatch, compile="off"):
     monkeypatch.setattr(engine, "pick_device", lambda choice: torch.device(device))
-    for table in (evaluation.CHUNK_PAIRS, tiling.EAGER_BLOCK_CELLS):
-        monkeypatch.setitem(table, device, table["cuda"])
-    evaluator = ChunkEvaluator(Job(sweep, "auto", "off"))
+    for table in (*vars(evaluation).values(), *vars(tiling).values()):
+        if isinstance(table, dict) and "cuda" in table:  # sizes by device
+            monkeypatch.setitem(table, device, table["cuda"])
+    evaluator = ChunkEvaluator(Job(sweep, "auto", compile))
     with evaluator.engine.working():
         return evaluator.launch(Chunk(0, range(200)))[0]
 
@@ -60,6 +63,21 @@ def test_a_chunk_is_made_evaluated_and_filtered_without_reading_the_device(
     pending = launch_on("meta", sweep_of(tmp_path, preset, workload, system), monkeypatch)
     assert all(tensor.is_meta for tensor in (*pending.columns.values(), pending.counts, pending.wanted))
     assert pending.wanted.shape == pending.columns["latency_s"].shape == (200,)
+
+
+def test_kernels_are_traced_as_whole_graphs_on_the_device(tmp_path, monkeypatch):
+    graphs = []
+
+    def keep_graph(graph, inputs):
+        graphs.append(inputs)
+        return graph
+
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=keep_graph))
+    monkeypatch.setattr(tiling, "_compiled_chooser", cache(tiling._compiled_chooser.__wrapped__))
+    pending = launch_on("meta", sweep_of(tmp_path, "groq-tsp", "'gemm'", "chips = 1"), monkeypatch, compile="on")
+    assert pending.columns["latency_s"].is_meta
+    assert graphs
+    assert all(tensor.is_meta for inputs in graphs for tensor in inputs)
 
 
 def test_choosing_a_plan_does_read_the_device(tmp_path, monkeypatch):
