@@ -59,7 +59,7 @@ def test_a_model_on_the_meta_device_folds_its_layers():
 def test_a_transformers_model_has_the_macs_that_torch_counts():
     transformers = pytest.importorskip("transformers")
     sizes = {"hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 4, "num_key_value_heads": 2}
-    config = transformers.LlamaConfig(**sizes, num_hidden_layers=2, vocab_size=100, use_cache=False)
+    config = transformers.LlamaConfig(**sizes, num_hidden_layers=2, vocab_size=100)
     module, ids = transformers.LlamaForCausalLM(config).eval(), torch.zeros(1, 9, dtype=torch.long)
     macs = counted_macs(module, ids)
     assert summary(explorer.workload(module.to("meta"), {"input_ids": ids.to("meta")}))["macs"] == macs
@@ -183,3 +183,13 @@ def test_an_onnx_operator_with_no_cost_model_is_named_and_counted(tmp_path):
 def test_a_broken_onnx_graph_is_refused(text, message, tmp_path):
     with pytest.raises(explorer.InputError, match=message):
         summary(written(tmp_path, text, w=np.ones((5, 7), "f")))
+
+
+def test_routed_experts_count_the_tokens_that_they_meet():
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 4, "num_key_value_heads": 2}
+    config = transformers.MixtralConfig(**sizes, num_hidden_layers=1, vocab_size=100, use_cache=False)
+    module, ids = transformers.MixtralForCausalLM(config).eval(), torch.zeros(1, 9, dtype=torch.long)
+    macs = summary(explorer.workload(module, ids))["macs"]
+    module.set_experts_implementation("eager")  # the counter does not look inside a grouped product
+    assert macs == counted_macs(module, ids)

@@ -10,7 +10,7 @@ from torch.export import ExportedProgram
 from archmodels.workloads.graph import UNKNOWN_OPERATORS
 from explorer.errors import InputError, refusal
 from explorer.importers.imported import FixedGraph, check_known, fixed_graph_workload
-from explorer.importers.pytorch.replay import trace
+from explorer.importers.pytorch.replay import ROOT, tensors_in, trace
 from explorer.values import parse_value
 
 
@@ -35,12 +35,23 @@ def workload(
     return fixed_graph_workload(name, "A PyTorch module.", graph, unknown_operators=choice)
 
 
+class _TensorsOnly(torch.nn.Module):
+    """Export refuses any output that it cannot flatten, such as the cache that a language model returns."""
+
+    def __init__(self, module: torch.nn.Module) -> None:
+        super().__init__()
+        self.add_module(ROOT, module)
+
+    def forward(self, *arguments: Any, **keywords: Any) -> list[Tensor]:
+        return tensors_in(self.get_submodule(ROOT)(*arguments, **keywords))
+
+
 def _exported(module: torch.nn.Module, inputs: Tensor | Sequence[Any] | Mapping[str, Any]) -> ExportedProgram:
     keywords = dict(inputs) if isinstance(inputs, Mapping) else {}
     arguments = () if isinstance(inputs, Mapping) else tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)
     try:
         with torch.no_grad():
-            return torch.export.export(module, arguments, keywords, strict=False)
+            return torch.export.export(_TensorsOnly(module), arguments, keywords, strict=False)
     except Exception as error:  # the module's own code runs, and may raise anything
         cause = str(error).strip().partition("\n")[0][:400]
         raise refusal(

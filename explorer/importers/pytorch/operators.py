@@ -39,7 +39,7 @@ def is_product(operator: Any) -> bool:
 
 @cache
 def handler_of(operator: Any) -> Handler | None:
-    if operator.namespace != "aten":
+    if operator.namespace != "aten" and operator.name() != "transformers::grouped_mm_fallback":
         return None
     name = operator._opname.strip("_")
     if name in HANDLERS:
@@ -137,7 +137,7 @@ PRODUCTS: dict[str, Handler] = {
     **dict.fromkeys(("mm", "bmm", "mv", "dot", "_int_mm", "_scaled_mm"), _matmul),
     **dict.fromkeys(("addmm", "baddbmm", "addmv"), _biased_matmul),
     **dict.fromkeys(("convolution", "_convolution"), _convolution),
-    "_grouped_mm": _grouped_matmul,
+    **dict.fromkeys(("_grouped_mm", "grouped_mm_fallback"), _grouped_matmul),
     "scaled_dot_product_attention": _attention,
 }
 HANDLERS: dict[str, Handler] = {

@@ -18,6 +18,7 @@ from explorer.importers.limits import check_nodes
 from explorer.importers.pytorch.operators import FUSED_CALLS, Call, handler_of, is_product
 from explorer.importers.recorder import Operand, Recorder, Shape, constant, graph_input
 
+ROOT = "root"  # the name that a traced module has inside its wrapper
 # Higher-order operators that only set a mode around a graph, by the place of that graph among their arguments.
 WRAPPERS = {"wrap_with_set_grad_enabled": 1, "wrap_with_autocast": 4}
 
@@ -41,10 +42,10 @@ def trace(program: ExportedProgram, parameters: int, place: str) -> Graph:
         cause = str(error).strip().partition("\n")[0][:400]
         raise refusal(f"{place}, {watcher.recorder.name}", f"cannot be followed with no data: {cause}") from error
     in_tables = sum(size for table, size in watcher.tables.items() if table not in watcher.matrices)
-    return watcher.recorder.graph(map(watcher.operand, _tensors(outputs)), parameters, in_tables)
+    return watcher.recorder.graph(map(watcher.operand, tensors_in(outputs)), parameters, in_tables)
 
 
-def _tensors(tree: object) -> list[Tensor]:
+def tensors_in(tree: object) -> list[Tensor]:
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
 
 
@@ -90,7 +91,7 @@ class _Watcher(TorchDispatchMode):
         self.is_inside_a_call = True
         try:
             result = func(*args, **kwargs)
-            if outputs := _tensors(result):
+            if outputs := tensors_in(result):
                 self._record(func, args, kwargs, outputs)
             return result
         finally:
@@ -100,7 +101,7 @@ class _Watcher(TorchDispatchMode):
         is_aten = isinstance(func, torch._ops.OpOverload)
         if is_aten and (func.is_view or torch.Tag.inplace_view in func.tags):
             return
-        tensors, handler = _tensors((args, kwargs)), handler_of(func) if is_aten else None
+        tensors, handler = tensors_in((args, kwargs)), handler_of(func) if is_aten else None
         operands = [self.operand(tensor) for tensor in tensors]
         if is_aten and func.namespace == "aten" and all(each.is_constant for each in operands) and not is_product(func):
             if func is torch.ops.aten.clone.default:  # a copy of broadcast weights holds no more than they do
@@ -126,7 +127,7 @@ class _Replay(fx.Interpreter):
         self.watcher, self.extra_traceback = watcher, False
 
     def run_node(self, node: fx.Node) -> Any:
-        paths = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
+        paths = [path.removeprefix(ROOT).lstrip(".") for path, _ in node.meta.get("nn_module_stack", {}).values()]
         self.watcher.recorder.name = ".".join(filter(None, [*paths[-1:], node.name.rstrip("0123456789").rstrip("_")]))
         return super().run_node(node)
 
