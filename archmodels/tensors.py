@@ -75,7 +75,7 @@ def distinct_settings(keys: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
 def per_distinct(function: Callable[..., Sequence[float]], *arguments: Tensor) -> tuple[Tensor, ...]:
     """A Python function of whole numbers, called once for each combination that the designs hold."""
     if all(argument.numel() == 1 for argument in arguments):
-        return arguments[0].new_tensor(function(*map(int, arguments))).split(1)
+        return arguments[0].new_tensor(function(*map(int, arguments))).unsqueeze(1).unbind()
     which, chosen = distinct_settings(arguments)
     combinations = torch.stack([argument.expand(len(which))[chosen] for argument in arguments], dim=1).long()
     return arguments[0].new_tensor([function(*row) for row in combinations.tolist()]).T[:, which].unbind()

@@ -47,7 +47,10 @@ class Tally:
     def from_json(cls, text: bytes) -> "Tally":
         held = json.loads(text)
         return cls(
-            *(held[name] for name in ("designs", "feasible", "meeting_constraints", "rankable")),
+            held["designs"],
+            held["feasible"],
+            held["meeting_constraints"],
+            held["rankable"],
             Counter(held["infeasible"]),
             Counter(held["failures"]),
             held["nearest_miss"] and Miss(*(held["nearest_miss"][name] for name in Miss._fields)),
