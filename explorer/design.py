@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -43,6 +44,11 @@ def designs_of(
     values = {name: parse_value(find_knob(name, *found, model), value) for name, value in knobs.items()}
     subjects = [Subject(preset, model, files) for preset in found]
     return [Design(each, each.values | {k: v for k, v in values.items() if k in each.knobs}) for each in subjects]
+
+
+def title_of(workload_name: str) -> str:
+    """Without its files' folders, which mean nothing to whoever is shown a picture or a report."""
+    return " + ".join(Path(name).name or name for name in workload_name.split(" + "))
 
 
 def usual_goals(subject: Subject) -> Goals:

@@ -49,6 +49,7 @@ def explain(
 ) -> None:
     """Show where a design's time, energy and money go, and what a step in each knob would change."""
     from explorer.breakdown import break_down
+    from explorer.design import title_of
     from explorer.objectives import parse_objectives
     from explorer.plot.roofline import draw_rooflines
     from explorer.steps import knob_steps
@@ -59,7 +60,7 @@ def explain(
         chosen = chosen._replace(goals=replace(chosen.goals, objectives=parse_objectives(objectives, is_number)))
     (design,), (row,) = chosen.designs, chosen.rows()
     (labelled,), steps = break_down([design]), knob_steps(design, row, chosen.goals)
-    title = f"{design.subject.workload.name} on {row['preset']}"
+    title = f"{title_of(design.subject.workload.name)} on {row['preset']}"
     title += "" if row["design_id"] is None else f", design {row['design_id']}"
 
     picture = None

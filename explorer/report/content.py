@@ -14,7 +14,7 @@ from archmodels.metrics import BOTTLENECKS, METRICS, REASONS
 from archmodels.registry import KNOBS
 from explorer.breakdown import break_down
 from explorer.confidence import DRAWS, confidence
-from explorer.design import engine_for
+from explorer.design import engine_for, title_of
 from explorer.diagnosis import explain_empty_front
 from explorer.errors import InputError
 from explorer.plot.marks import COLOURS, family_looks
@@ -62,7 +62,8 @@ def content_of(record: Record, most_designs: int) -> dict[str, Any]:
     return {
         "name": record.sweep["name"],
         "folder": shlex.quote(str(record.store.path)),
-        **{key: record.sweep[key] for key in ("workload", "constraints", "group_by")},
+        "workload": title_of(record.sweep["workload"]),
+        **{key: record.sweep[key] for key in ("constraints", "group_by")},
         "derived": list(record.sweep["columns"]),
         "method": record.sweep["search"]["method"],
         "objectives": [objective._asdict() for objective in record.objectives],

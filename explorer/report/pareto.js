@@ -62,14 +62,17 @@ function startPareto(report, choose) {
 const titleOf = (report, name) => (report.unitOf(name) ? `${name} (${report.unitOf(name)})` : name);
 
 function axisOf(report, name, log) {
-  const unit = report.unitOf(name);
-  const prefixed = report.prefixed_units.includes(unit) ? { tickformat: "~s" } : {};
-  const title = { text: inert(titleOf(report, name)) };
+  const unit = report.prefixed_units.includes(report.unitOf(name)) ? report.unitOf(name) : "";
+  const axis = { title: { text: inert(titleOf(report, name)) }, type: log ? "log" : "linear", automargin: true, zeroline: false };
   const values = report.designs.map(({ row }) => row[name]).filter((value) => value > 0);
-  const span = Math.max(...values) / Math.min(...values);
+  const [low, high] = [Math.min(...values), Math.max(...values)].map(Math.log10);
+  if (!log || !(high - low > 0.6)) return unit ? { ...axis, tickformat: "~s", ticksuffix: unit } : axis;
   // Plotly's own choice labels every digit, and they run together.
-  const ticks = log && span > 4 ? { dtick: span > 3000 ? 1 : "D2" } : {};
-  return { ...ticks, title, type: log ? "log" : "linear", minorloglabels: "complete", automargin: true, zeroline: false, ...prefixed };
+  const tickvals = [];
+  for (let power = Math.floor(low); power <= Math.ceil(high); power++) {
+    tickvals.push(...(high - low > 3.5 ? [1] : [1, 2, 5]).map((digit) => digit * 10 ** power));
+  }
+  return { ...axis, tickvals, ticktext: tickvals.map((value) => report.quantity(value, unit)) };
 }
 
 function paretoTraces(report, x, y, colour, isCategory) {
