@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from typing import NamedTuple, TypeAlias
 
 import torch
@@ -117,9 +118,9 @@ def macs_of(graph: Graph) -> float:
 
 
 def graph_work(graph: Graph, designs: Designs) -> Work:
-    layers, batch = Layers(designs), designs["batch"]
+    shapes = _Shapes(designs)
     operators = [
-        Operator(node.name, _shape(node.computation, layers, batch), node.repeats, follows_producer=node.fused)
+        Operator(node.name, shapes.of(node.computation), node.repeats, follows_producer=node.fused)
         for node in graph.nodes
     ]
     lookups = [(node.repeats, node.computation) for node in graph.nodes if isinstance(node.computation, Lookup)]
@@ -134,24 +135,34 @@ def graph_work(graph: Graph, designs: Designs) -> Work:
     )
 
 
-def _shape(computation: Computation, layers: Layers, batch: Tensor) -> Shape:
-    match computation:
-        case Product(m, n, k, groups, weights):
-            return layers.linear(batch * m, k, n, groups) if weights else layers.product(batch * groups, m, n, k)
-        case Convolution():
-            return _convolution(computation, layers, batch)
-        case Attend(heads, kv_heads, queries, keys, head_dim, value_dim, sequences, causal):
-            sizes = (batch * sequences, heads, kv_heads, head_dim, queries, keys)
-            return layers.attention(*sizes, causal=causal, cached=False)._replace(value_dim=value_dim)
-        case Pointwise(rows, columns, recipe):
-            return layers.vector(recipe, batch * rows, columns)
-        case Lookup(lookups, table_rows, width, bags):
-            distinct = expected_distinct(batch * lookups, table_rows)
-            return layers.embedding(batch * lookups, distinct, batch * bags, width)
+class _Shapes:
+    """Operators share the tensors that they have in common, since a large graph would otherwise make thousands."""
+
+    def __init__(self, designs: Designs) -> None:
+        layers, batch = Layers(designs), designs["batch"]
+        self.layers = layers
+        self.batched = cache(lambda size: batch * size)
+        self.vector = cache(lambda recipe: layers.vector(recipe, 1.0, 1.0))
+
+    def of(self, computation: Computation) -> Shape:
+        layers, batched = self.layers, self.batched
+        match computation:
+            case Product(m, n, k, groups, weights):
+                return layers.linear(batched(m), k, n, groups) if weights else layers.product(batched(groups), m, n, k)
+            case Convolution():
+                return _convolution(computation, layers, batched(computation.images))
+            case Attend(heads, kv_heads, queries, keys, head_dim, value_dim, sequences, causal):
+                sizes = (batched(sequences), heads, kv_heads, head_dim, queries, keys)
+                return layers.attention(*sizes, causal=causal, cached=False)._replace(value_dim=value_dim)
+            case Pointwise(rows, columns, recipe):
+                return self.vector(recipe)._replace(rows=batched(rows), columns=columns)
+            case Lookup(lookups, table_rows, width, bags):
+                distinct = expected_distinct(batched(lookups), table_rows)
+                return layers.embedding(batched(lookups), distinct, batched(bags), width)
 
 
-def _convolution(conv: Convolution, layers: Layers, batch: Tensor) -> Shape:
-    images, window = batch * conv.images, math.prod(conv.kernel)
+def _convolution(conv: Convolution, layers: Layers, images: Tensor) -> Shape:
+    window = math.prod(conv.kernel)
     channels, filters = conv.channels // conv.groups, conv.filters // conv.groups
     inputs, outputs = math.prod(conv.input), math.prod(conv.output)
     if conv.transposed:

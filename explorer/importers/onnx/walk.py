@@ -1,7 +1,9 @@
 """One pass over an ONNX graph at fixed sizes, which finds each node's shapes and records its work."""
 
+import gc
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple
 
@@ -27,6 +29,19 @@ class Value(NamedTuple):
     sources: frozenset[str] = frozenset()  # of a constant: the stored tensors that it is made from
 
 
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """A walk makes many objects and no cycles. Each pass of the collector would visit all of torch's objects too."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_no_collection()
 def trace(model: ModelProto, inputs: Inputs, place: str, sizes: Mapping[str, int], batch: int = 1) -> Graph:
     walk = _Walk(model, inputs, {**sizes, "batch": batch}, place)
     walk.visit(model.graph)
