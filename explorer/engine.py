@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from archmodels import evaluation
-from archmodels.kernels.tiling import CompileUnavailable
+from archmodels.kernels.compiling import CompileUnavailable
 from archmodels.knobs import Designs
 from archmodels.tensors import take
 from archmodels.verification.numerical_error import numerical_error

@@ -4,7 +4,6 @@ Every (operator, design) pair becomes one column of a float32 matrix, and blocks
 once. A compiled kernel therefore has one static shape, whatever the workload and the batch.
 """
 
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -12,16 +11,13 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import TreeSpec, tree_flatten, tree_unflatten
 
+from archmodels.kernels import compiling
 from archmodels.kernels.cost import Cost, Kernel
 
 INDEX_MASK = 63  # the low bits of a time that carry its candidate's number
 EAGER_BLOCK_CELLS = {"cpu": 1 << 17, "cuda": 1 << 24}  # on a CPU, temporaries of this size stay in cache
 COMPILED_BLOCK_PAIRS = {"cpu": 1 << 13, "cuda": 1 << 20}
 COMPILED_RUN_PAIRS = {"cpu": 16, "cuda": 128}  # one vector of pairs meets every candidate while its fields are in cache
-
-
-class CompileUnavailable(RuntimeError):
-    """This machine cannot compile, usually for want of a C++ compiler."""
 
 
 def best_cost(kernel: Kernel, chip: Any, shape: Any, homes: Any, *, compiled: bool) -> tuple[Cost, Any]:
@@ -64,7 +60,7 @@ def _candidate_table(kernel: Kernel, device: torch.device, dtype: torch.dtype) -
     return torch.tensor(kernel.candidates, dtype=dtype, device=device).T.contiguous()
 
 
-def _chooser(kernel: Kernel, structure: TreeSpec) -> Callable[[Tensor, Tensor], Tensor]:
+def _chooser(kernel: Kernel, structure: TreeSpec) -> compiling.Chooser:
     cost_of, tile_type = kernel.cost, type(kernel.candidates[0])
 
     def first_best(columns: Tensor, candidates: Tensor) -> Tensor:
@@ -82,18 +78,5 @@ def _chooser(kernel: Kernel, structure: TreeSpec) -> Callable[[Tensor, Tensor], 
 
 
 @cache
-def _compiled_chooser(kernel: Kernel, structure: TreeSpec) -> Callable[[Tensor, Tensor], Tensor]:
-    from torch._dynamo.exc import BackendCompilerFailed  # importing the compiler takes a second
-
-    graph = torch.compile(_chooser(kernel, structure), fullgraph=True, dynamic=False)
-
-    @torch.overrides.wrap_torch_function(lambda columns, candidates: (columns,))  # one operation to a caller's mode
-    def first_best(columns: Tensor, candidates: Tensor) -> Tensor:
-        # All kernels share one function's code, and each counts against its limit on graphs.
-        with torch._dynamo.config.patch(recompile_limit=256):
-            try:
-                return graph(columns.contiguous(), candidates)
-            except BackendCompilerFailed as failure:
-                raise CompileUnavailable(str(failure).strip().splitlines()[0]) from failure
-
-    return first_best
+def _compiled_chooser(kernel: Kernel, structure: TreeSpec) -> compiling.Chooser:
+    return compiling.compiled(_chooser(kernel, structure))

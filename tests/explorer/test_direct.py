@@ -5,11 +5,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from archmodels.kernels.tiling import CompileUnavailable
-from archmodels.registry import KNOBS
 
 import explorer
 from archmodels import evaluation
+from archmodels.kernels.compiling import CompileUnavailable
+from archmodels.registry import KNOBS
 from explorer import InputError, engine
 from explorer.lookup import workload_summary
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import explorer
-from archmodels.kernels import tiling
+from archmodels.kernels import compiling, tiling
 from archmodels.presets import PRESETS
 from tests.models.support import CHIPS, random_chips, random_operators
 
@@ -28,7 +28,7 @@ def compiled_kernels(monkeypatch):
         def chooser(*arguments):
             try:
                 chosen = compile_chooser(kernel, structure)(*arguments)
-            except tiling.CompileUnavailable as cause:
+            except compiling.CompileUnavailable as cause:
                 pytest.skip(f"this machine cannot compile: {cause}")
             ran.append(kernel)
             return chosen
