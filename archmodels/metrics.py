@@ -124,7 +124,12 @@ EVERY_WORKLOAD = (
 LANGUAGE_MODELS = (
     Metric("ttft_s", "s", "Time to the first token: the prefill.", better="min"),
     Metric("tpot_s", "s", "Time for each output token: the mean decode step as the cache grows.", better="min"),
-    Metric("tokens_per_s", "1/s", "Output tokens (input ones in prefill and train) of all users over latency_s.", better="max"),
+    Metric(
+        "tokens_per_s",
+        "1/s",
+        "Output tokens (input ones in prefill and train) of all users over latency_s.",
+        better="max",
+    ),
     Metric("tokens_per_s_per_user", "1/s", "1 over tpot_s.", better="max"),
     Metric("energy_per_token_j", "J", "energy_j over the tokens that tokens_per_s counts.", better="min"),
     Metric("usd_per_million_tokens", "USD", "The system's hourly cost over tokens_per_s.", better="min"),

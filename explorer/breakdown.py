@@ -33,7 +33,7 @@ def break_down(designs: Sequence[Design], most_operators: int | None = None) -> 
     With `most_operators`, only the longest-running ones are listed, and one more line holds the others.
     """
     alone = [(place, *pair) for place, design in enumerate(designs) for pair in each_workload(design).items()]
-    found = {}
+    found: dict[int, dict[str, Any]] = {}
     for places, subject, codes in batches([design for _, _, design in alone]):
         for chosen, breakdown in breakdowns(subject.preset, subject.workload, codes):
             # Designs that are all alike come back as one.
@@ -76,7 +76,7 @@ class _Reader:
         figures = {name: self._by_line[name][:, index] for name in SUMMED}
         lines = np.flatnonzero(np.any(list(figures.values()), axis=0))
         if most is None or len(lines) <= most + 1:
-            return [self._operator(line, index) for line in lines]
+            return [self._operator(line, index) for line in lines.tolist()]
         listed, others = np.split(lines[np.argsort(-figures["latency_s"][lines], kind="stable")], [most])
         rest = {"name": f"{len(others):,} others", "kind": None, "stage": None, "unit": None}
         rest_figures = {name: float(values[others].sum()) for name, values in figures.items()}

@@ -30,13 +30,13 @@ def confidence(front: pd.DataFrame, designs: Sequence[Design], goals: Goals) -> 
     allowed &= np.isfinite(values).all(axis=-1)
     costs = values * [objective.sign for objective in goals.objectives]
     by = list(goals.group_by)
-    groups = front.groupby(by, dropna=False).ngroup().to_numpy(np.intp) if by else np.zeros(len(front), np.intp)
+    groups = np.asarray(front.groupby(by, dropna=False).ngroup() if by else np.zeros(len(front)), dtype=np.intp)
     stays = np.zeros_like(allowed)
     for world in np.flatnonzero(allowed.any(axis=0)):
         rivals = np.flatnonzero(allowed[:, world])
         stays[rivals[undominated(costs[rivals, world], groups[rivals])], world] = True
 
-    columns = {}
+    columns: dict[str, pd.Series[float]] = {}
     for place, name in enumerate(ranked):
         built = pd.DataFrame(values[..., place], index=front.index).where(feasible)
         columns |= {f"{name}_{end}": built.quantile(share, axis="columns") for end, share in INTERVAL.items()}

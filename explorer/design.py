@@ -82,7 +82,8 @@ def batches(designs: Sequence[Design], *, copies: int = 1) -> Iterator[Batch]:
 
 def evaluate_designs(designs: Sequence[Design], goals: Goals) -> list[dict[str, Any]]:
     """A row for each, in order. None has a `design_id`, since no run holds it."""
-    engine, rows = engine_for(goals), {}
+    engine = engine_for(goals)
+    rows: dict[int, dict[str, Any]] = {}
     for places, subject, codes in batches(designs):
         columns = goals.judge(engine.evaluate(subject, codes, 0, len(places)))
         del columns["design_id"]

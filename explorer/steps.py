@@ -15,11 +15,13 @@ STEP_FROM_ZERO_SHARE = 1e-3  # of its range
 def knob_steps(design: Design, row: Mapping[str, Any], goals: Goals) -> list[dict[str, Any]]:
     """A step for each knob and direction that its range allows. `row` is the design's own, with `auto` resolved."""
     axes = {axis.knob.name: axis for axis in design.axes}
-    steps = []
+    steps: list[dict[str, Any]] = []
     for name, knob in design.subject.knobs.items():
-        value = design.values.get(name, AUTO)
-        value = row.get(name) if value == AUTO else value
-        for direction, sign in (("down", -1), ("up", 1)) if value is not None and not knob.path else ():
+        given = design.values.get(name, AUTO)
+        value = row.get(name) if given == AUTO else given
+        if value is None or knob.path:
+            continue
+        for direction, sign in (("down", -1), ("up", 1)):
             if (moved := _along(axes.get(name), value, sign)) is None:
                 moved = _stepped(knob, value, sign)
             if moved is not None:

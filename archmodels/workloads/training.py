@@ -10,7 +10,7 @@ from archmodels.knobs import Designs, Knob
 from archmodels.workloads.backward import backward
 from archmodels.workloads.knobs import phase_knob
 from archmodels.workloads.layers import SOFTMAX, Layers, VectorRecipe
-from archmodels.workloads.operators import Attention, Operator, Transfer, Work, Workload, useful_macs
+from archmodels.workloads.operators import Attention, Operator, Shape, Transfer, Work, Workload, useful_macs
 from archmodels.workloads.tables import kept_apart
 
 DROPOUT = VectorRecipe(ops=6, side_inputs=0.5)  # draws a random number, and keeps a mask of one byte
@@ -87,7 +87,7 @@ def _unfused(operator: Operator, designs: Designs) -> list[Operator]:
     if not isinstance(shape, Attention):
         return [operator]
     heads = shape.groups * shape.heads_per_group
-    products = {
+    products: dict[str, Shape] = {
         "scores": layers.product(heads, shape.queries, shape.keys, shape.key_dim),
         "softmax": layers.vector(SOFTMAX, heads * shape.queries, shape.keys),
         "dropout": layers.vector(DROPOUT, heads * shape.queries, shape.keys),

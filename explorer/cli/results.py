@@ -125,7 +125,7 @@ def _with_confidence(
     run = Revisit(record)
     designs = [run.design(row) for row in result_rows(front)]
     columns = confidence(front, designs, replace(run.goals, objectives=objectives))
-    return front.assign(**columns), list(columns)
+    return front.join(columns), columns.columns.tolist()
 
 
 def plot(
