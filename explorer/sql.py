@@ -3,6 +3,7 @@
 import glob
 import re
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
@@ -57,7 +58,17 @@ def select(store: Store, sql: str) -> Iterator[duckdb.DuckDBPyRelation]:
                         store.read_part(part)  # names it, if it is damaged
                 raise InputError(_explain(str(error), columns)) from None
             finally:
-                connection.interrupt()  # or closing would wait for the threads of a query that Ctrl-C left
+                _stop_and_close(connection)
+
+
+def _stop_and_close(connection: duckdb.DuckDBPyConnection) -> None:
+    """Ctrl-C leaves a query running, and a connection refuses to close until that query has noticed its interrupt."""
+    while True:
+        connection.interrupt()
+        try:
+            return connection.close()
+        except duckdb.ResourceInUseException:
+            time.sleep(POLL_S)
 
 
 def fetched(fetch: Callable[[], Result]) -> Result:
