@@ -40,13 +40,14 @@ def draw_run(record: Record, x: str | None, y: str | None, out: Path | None) -> 
         draw_front(
             cloud=cloud,
             front=front[shown].dropna(subset=[x, y]),
-            real_chips=real_chips[real_chips["feasible"]][shown].dropna(subset=[x, y]),
+            real_chips=real_chips[real_chips["feasible"]].dropna(subset=[x, y]),
             x=x,
             y=y,
             group_by=record.group_by,
             title=record.sweep["name"],
             out=out,
             shade=shade,
+            settings=record.varied_settings,
             note=explain_empty_front(record) if front.empty else "",
         )
     except OSError as error:

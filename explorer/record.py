@@ -59,6 +59,11 @@ class Record:
                     names.append(name)
         return sorted(dict.fromkeys(names), key=lambda name: name not in self.manifest["workload_knobs"])
 
+    @property
+    def varied_settings(self) -> list[str]:
+        """The workload's among them. A real chip is marked at several of their values."""
+        return [name for name in self.varied if name in self.manifest["workload_knobs"]]
+
     def tally(self) -> Tally:
         """Of every design evaluated, whatever rows were kept."""
         self.store.schema()  # refuses a run with no parts

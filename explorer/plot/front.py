@@ -1,7 +1,6 @@
 """The Pareto picture: the feasible designs, a front for each group, and the real chips."""
 
 import textwrap
-from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -35,17 +34,19 @@ def front_figure(
     title: str,
     note: str = "",
     shade: str | None = None,
+    settings: Sequence[str] = (),
 ) -> Figure:
     """Each frame holds x, y, `family` and `preset`; `cloud` also `meets_constraints`, and the others `group_by`.
 
-    `shade` is a third objective, a column of `front`, which colours it.
+    `shade` is a third objective, a column of `front`, which colours it. `settings` are columns of `real_chips` that
+    tell one chip's marks apart.
     """
     frames = [frame for frame in (cloud, front, real_chips) if not frame.empty]
     across, up = Scale.fit(x, frames), Scale.fit(y, frames)
     split_by = [name for name in group_by if name != "family"]
     designs = _points(cloud, across, up, lambda rows: rows["meets_constraints"].fillna(False).astype(bool))
     best = _points(front, across, up, lambda rows: _group_names(rows, split_by))
-    chips = _points(real_chips, across, up, lambda rows: _chip_names(rows, split_by))
+    chips = _points(real_chips, across, up, lambda rows: _chip_names(rows, [*split_by, *settings]))
     looks = family_looks({*designs["family"], *best["family"], *chips["family"]})
 
     figure = Figure(figsize=(9, 6), dpi=150, layout="constrained")
@@ -106,15 +107,19 @@ def _points(frame: pd.DataFrame, across: Scale, up: Scale, tag: Callable[[pd.Dat
     return points[points["x"].abs().lt(np.inf) & points["y"].abs().lt(np.inf)]
 
 
+def _pair(name: str, value: object) -> str:
+    return f"{name} = {value:.10g}" if isinstance(value, float) else f"{name} = {value}"
+
+
 def _group_names(rows: pd.DataFrame, columns: list[str]) -> list[str]:
-    def pair(name: str, value: object) -> str:
-        return f"{name} = {value:.10g}" if isinstance(value, float) else f"{name} = {value}"
-
-    return [", ".join(map(pair, columns, values)) for values in rows[columns].to_numpy(object)]
+    return [", ".join(map(_pair, columns, values)) for values in rows[columns].to_numpy(object)]
 
 
-def _chip_names(rows: pd.DataFrame, split_by: list[str]) -> list[str]:
-    """A chip that is marked in several groups says which one each mark belongs to."""
-    marks = list(zip(rows["preset"].astype(str), _group_names(rows, split_by), strict=True))
-    groups_of = Counter(preset for preset, _ in set(marks))
-    return [f"{preset}\n{group}" if groups_of[preset] > 1 else preset for preset, group in marks]
+def _chip_names(rows: pd.DataFrame, columns: list[str]) -> list[str]:
+    """A chip may be marked several times. Each mark then gives the values that most of the others lack."""
+    names = []
+    for mark in rows.to_dict("records"):
+        same_chip = rows[rows["preset"] == mark["preset"]]
+        own = [name for name in dict.fromkeys(columns) if 0 < same_chip[name].eq(mark[name]).mean() <= 0.5]
+        names.append("\n".join([mark["preset"], *(_pair(name, mark[name]) for name in own)]))
+    return names

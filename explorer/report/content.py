@@ -68,6 +68,7 @@ def content_of(record: Record, most_designs: int) -> dict[str, Any]:
         "method": record.sweep["search"]["method"],
         "objectives": [objective._asdict() for objective in record.objectives],
         "varied": varied,
+        "settings": record.varied_settings,
         "counts": {**record.counts()._asdict(), "front": len(whole_front)},
         "notes": notes + ([] if front else [explain_empty_front(record)]),
         "columns": [_column(name, record.is_number.get(name, True)) for name in columns],

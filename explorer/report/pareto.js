@@ -108,7 +108,12 @@ function paretoTraces(report, x, y, colour, isCategory) {
     fronts.push(trace(best, { size: 9, symbol, line: { width: 0.6, color: "#222" }, ...paint }, { name, legendgroup: name }));
   }
   const star = { size: 17, symbol: "star", color: "#fff", line: { width: 1.5, color: "#000" } };
-  const text = real.map(({ row }) => inert(row.preset));
+  const text = real.map((design) => {
+    const marks = real.filter(({ row }) => row.preset === design.row.preset);
+    const isOwn = (name) => 2 * marks.filter(({ row }) => row[name] === design.row[name]).length <= marks.length;
+    const settings = report.settings.filter(isOwn).map((name) => `${name} = ${design.row[name]}`);
+    return [design.row.preset, ...settings].map(inert).join("<br>");
+  });
   // Neighbours along x take turns above and below.
   const byX = [...real].sort((a, b) => a.row[x] - b.row[x]);
   const textposition = real.map((design) => (byX.indexOf(design) % 2 ? "bottom center" : "top center"));

@@ -113,9 +113,10 @@ def test_names_of_crowded_chips_stay_apart_and_inside(latency_s):
     assert all(axes.bbox.count_contains(box.corners()) == 4 for box in boxes.values())
 
 
-def test_a_chip_marked_in_two_groups_names_them():
-    chips = FRONT.assign(preset=["tpu-v4", "tpu-v4", "tpu-v3"], batch=[1, 8, 1])
-    axes = axes_of(front=chips, real_chips=chips, group_by=["batch"])
+@pytest.mark.parametrize("told_by", ["group_by", "settings"])
+def test_a_chip_marked_twice_says_what_differs(told_by):
+    chips = FRONT.assign(preset=["tpu-v4", "tpu-v4", "tpu-v3"], batch=[1, 8, 1], dtype="int8")
+    axes = axes_of(front=chips, real_chips=chips, **{told_by: ["batch", "dtype"]})
     assert {text.get_text() for text in axes.texts} >= {"tpu-v4\nbatch = 1", "tpu-v4\nbatch = 8", "tpu-v3"}
 
 
