@@ -59,11 +59,11 @@ def validate(
     picture = out or Path("results") / f"{files[0].stem}.png"
     title = f"{', '.join(file.name for file in files)}: {scores[ERROR]:.1f}% mean absolute error"
     draw_accuracy(pd.DataFrame(results), title, picture)
+    _print_reasons(rows, found.reasons)
     if as_json:
         print_json(scores | {"picture": picture, "rows": results})
         return
     _print_groups(scores["groups"])
-    _print_reasons(rows, found.reasons)
     say(f"\nMean absolute error over {len(rows):,} rows: {scores[ERROR]:.1f}%", style="bold")
     say(f"Picture: {picture}")
 
@@ -96,6 +96,7 @@ def calibrate(
         | {"at_bound": value in (c.knob.low, c.knob.high)}
         for c, value in found.values.items()
     ]
+    _print_reasons(rows, found.before.reasons)
     if as_json:
         print_json(scores | {"path": out, "coefficients": fitted})
         return
@@ -106,7 +107,6 @@ def calibrate(
     print_rows(shown, ["of", "name", "value", "at_bound"])
     say()
     _print_groups(scores["groups"])
-    _print_reasons(rows, found.before.reasons)
     before, held_out, after = (f"{scores[name]:.1f}%" for name in predictions)
     say(f"\nMean absolute error on rows left out of the fit: {held_out}", style="bold")
     say(f"It was {before} before, and is {after} with the fit to all {len(rows):,} rows, which is the one written.")
@@ -126,7 +126,7 @@ def _print_reasons(rows: Sequence[Measurement], reasons: Mapping[int, str]) -> N
     for place, reason in sorted(reasons.items()):
         places.setdefault(reason, []).append(place)
     if places:
-        tell(f"\n{len(reasons):,} rows cannot be predicted, and each counts as an error of 100%:", style="yellow")
+        tell(f"{len(reasons):,} rows cannot be predicted, and each counts as an error of 100%:", style="yellow")
     for reason, (first, *others) in list(places.items())[:MOST_REASONS_SHOWN]:
         tell(f"  {rows[first].path}, line {rows[first].line}{f' and {len(others):,} more' if others else ''}: {reason}")
     if len(places) > MOST_REASONS_SHOWN:

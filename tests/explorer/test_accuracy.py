@@ -101,6 +101,13 @@ def test_a_malformed_file_is_refused_with_its_place(cli, write, text, cause):
     assert "lab.csv" in message and cause in message
 
 
+def test_a_row_that_cannot_be_predicted_is_told_beside_json_too(write, tmp_path, capsys):
+    path = write("lab.csv", HEADER + "h100,gemn,1,1,1,,,latency_s,1")
+    with pytest.raises(SystemExit):
+        main(["validate", str(path), "--out", str(tmp_path / "plot.svg"), "--json"])
+    assert "no workload 'gemn'" in " ".join(capsys.readouterr().err.split())
+
+
 def test_a_spreadsheets_semicolons_and_decimal_commas_are_read(cli, write):
     path = write("lab.csv", "Lab run 3\n\nPreset;Workload;M;Metric;Measured\nH100;GEMM;64;latency_s;0,000025\n")
     (row,) = cli("validate", path)["rows"]
