@@ -30,7 +30,7 @@ def knob_steps(design: Design, row: Mapping[str, Any], goals: Goals) -> list[dic
     neighbours = [design._replace(values={**design.values, step["knob"]: step["to"]}) for step in steps]
     ranked = [objective.column for objective in goals.objectives]
     for step, result in zip(steps, evaluate_designs(neighbours, goals), strict=True):
-        step |= {name: result[name] for name in ("feasible", "reason", "meets_constraints")}
+        step |= {name: result[name] for name in ("feasible", "reason", "needed", "available", "meets_constraints")}
         step["objectives"] = {name: result[name] for name in ranked}
         step["changes"] = {name: _change(row[name], result[name]) for name in ranked}
     return steps

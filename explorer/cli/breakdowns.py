@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from archmodels.metrics import REASONS
 from explorer.cli.output import print_wrapped, say
 from explorer.cli.tables import MISSING, Figure, cell, print_rows, quantity
 
@@ -63,6 +64,9 @@ def print_steps(title: str, steps: Sequence[Mapping[str, Any]], row: Mapping[str
     def verdict(step: Mapping[str, Any]) -> str:
         if step["reason"] != row["reason"]:
             return f"infeasible: {step['reason']}" if step["reason"] else "feasible"
+        if row["reason"] and any(step[name] != row[name] for name in ("needed", "available")):
+            needed, available = (quantity(step[name], REASONS[row["reason"]].unit) for name in ("needed", "available"))
+            return f"needs {needed}, has {available}"
         if step["meets_constraints"] != row["meets_constraints"]:
             return "meets the constraints" if step["meets_constraints"] else "breaks a constraint"
         return ""
@@ -85,4 +89,5 @@ def print_steps(title: str, steps: Sequence[Mapping[str, Any]], row: Mapping[str
     if rows:
         print_rows(rows, list(rows[0]), unfolded=len(rows[0]))
     if idle := [knob for knob in by_knob if knob not in telling]:
-        print_wrapped(f"Under {LEAST_CHANGE:.2%} either way: {', '.join(idle)}", indent="")
+        outcome = "As infeasible" if row["reason"] else f"Under {LEAST_CHANGE:.2%}"
+        print_wrapped(f"{outcome} either way: {', '.join(idle)}", indent="")

@@ -97,7 +97,10 @@ def compare(
     settings = [text for text in arguments if re.match(r"\w+=", text)]
     names = [text for text in arguments if text not in settings]
     if len(names) < 3:
-        raise InputError("compare takes two or more designs, as in `DIR 12 57 tpu-v4` or `tpu-v4 h100 llama-3-8b`.")
+        raise InputError(
+            "compare takes a run and two or more designs, as in `DIR 12 57 tpu-v4`, "
+            "or two or more presets and a workload, as in `tpu-v4 h100 llama-3-8b`."
+        )
     chosen = _choose(names, read_settings(settings), calibration)
     rows, labelled = chosen.rows(), break_down(chosen.designs)
     if as_json:

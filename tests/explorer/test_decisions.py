@@ -107,6 +107,8 @@ def test_an_infeasible_design_has_area_but_no_time_and_steps_show_the_way_out(cl
     assert (row["operators"], row["latency_by_unit_s"], row["picture"]) == ([], {}, None)
     assert sum(row["area_by_component_mm2"].values()) == pytest.approx(row["area_mm2"])
     assert ("chips", 8) in {(step["knob"], step["to"]) for step in row["steps"] if step["feasible"]}
+    fewer = next(step for step in row["steps"] if (step["knob"], step["to"]) == ("chips", 2))
+    assert (fewer["needed"], fewer["available"]) == (pytest.approx(69.4e9, rel=0.01), 32 * 2**30)
 
 
 def test_explain_gives_the_stored_row_and_steps_to_its_neighbours_in_the_sweep(cli, run):
