@@ -15,11 +15,11 @@ from archmodels.limits import verdict
 from archmodels.metrics import BOTTLENECKS
 from archmodels.physical.components import Components
 from archmodels.presets import Preset
-from archmodels.systems.ledger import Line, seconds_by_unit
+from archmodels.systems.ledger import Line
+from archmodels.systems.on_chip import Costed
 from archmodels.systems.outcome import Outcome, cost_plan
 from archmodels.systems.rates import peak_ops_per_s
 from archmodels.systems.spec_sheet import spec_sheet, system_costs_usd
-from archmodels.systems.timeline import Costed
 from archmodels.tensors import take
 from archmodels.workloads.operators import Workload, useful_macs
 
@@ -70,7 +70,7 @@ def _one_graph(preset: Preset, workload: Workload, designs: Designs) -> Breakdow
     planned, plan = with_best_plan(preset, workload, designs)
     family, silicon, machine, designs = preset.family, planned.silicon, planned.machine, planned.problem.designs
     outcome = cost_plan(family, workload, planned.problem, machine, plan, False)
-    ledger, chips = outcome.run.ledger, machine.chips
+    ledger, chips = outcome.run.ledger(), machine.chips
     memory, bytes_per_s = _main_memory(silicon.parts)
     sheet = spec_sheet(designs, silicon, chips, planned.network)
     chips_idle_w = chips * silicon.power.idle_w
@@ -90,7 +90,7 @@ def _one_graph(preset: Preset, workload: Workload, designs: Designs) -> Breakdow
         },
         kernels=[_kernels(row, memory) for row in outcome.trip.tables],
         parts={
-            "latency_s": dict(zip(BOTTLENECKS, seconds_by_unit(ledger), strict=True)),
+            "latency_s": dict(zip(BOTTLENECKS, outcome.run.seconds_by_unit(), strict=True)),
             "energy_j": _switching_j(outcome) | idle_j,
             "area_mm2": silicon.plan.parts_mm2,
             "cost_usd": modules_usd | system_costs_usd(designs, chips, planned.network),
@@ -115,20 +115,20 @@ def _kernels(row: Costed, memory: str) -> Kernels:
         shape={name: getattr(shape, name) for name in DIMENSIONS if name in shape._fields},
         tile={name: torch.where(size == WHOLE_ROW, math.inf, size) for name, size in tile.items()},
         macs=nothing + useful_macs(shape),
-        memory_bytes=nothing + row.actions.get(memory, 0.0),
+        memory_bytes=nothing + row.detail().actions.get(memory, 0.0),
         seconds=row.timed.seconds / row.table.repeats,
     )
 
 
 def _switching_j(outcome: Outcome) -> Parts:
     """A trip's energy by component, scaled line by line to the whole run's."""
-    trip_j, run_j = outcome.trip.ledger.energy_j, outcome.run.ledger.energy_j
+    trip_j, run_j = outcome.trip.ledger.energy_j, outcome.run.ledger().energy_j
     trips = torch.where(trip_j > 0, run_j[: len(trip_j)] / trip_j, 0.0)
     parts: Parts = defaultdict(lambda: run_j.new_zeros(1))
     first = 0
     for row in outcome.trip.tables:
         last = first + len(row.table.operators)
-        for name, joules in row.energy_j.items():
+        for name, joules in row.detail().energy_j.items():
             parts[name] = parts[name] + (joules * trips[first:last]).sum(0)
         first = last
     parts["link"] = parts["link"] + run_j[first:].sum(0)

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 
@@ -9,8 +10,8 @@ import torch
 from torch import Tensor
 
 from archmodels import evaluation
-from archmodels.kernels.compiling import CompileUnavailable
 from archmodels.knobs import Designs
+from archmodels.native import CompileUnavailable
 from archmodels.tensors import take
 from archmodels.verification.numerical_error import numerical_error
 from explorer.errors import InputError, one_of
@@ -19,14 +20,16 @@ from explorer.lookup import Subject
 from explorer.mix import Mix, evaluate_mix, subjects_of
 from explorer.table import DECLARED
 
-# Designs of one family. `benchmarks/evaluator.py` measures where a cold compile breaks even; this is a little below,
-# since the cache then serves every later run.
-COMPILE_FROM_DESIGNS = 1_000_000
+# Designs of one family in one process. On a CPU, `benchmarks/evaluator.py` measures where a cold compile breaks even;
+# this is below that, since the cache then serves every later run.
+COMPILE_FROM_DESIGNS = {"cpu": 50_000, "cuda": 1_000_000}
+SMALL_JOB_DESIGNS = 1000  # such a job never waits for a compiler, and does not count towards the above
 DEVICES, COMPILE_MODES = ("auto", "cpu", "cuda"), ("auto", "on", "off")
 BYTES_PER_PAIR = 2048  # at the peak of a chunk, for each operator of each design
 SHARE_OF_FREE_MEMORY = 0.7
 
 log = logging.getLogger(__name__)
+_designs_so_far: Counter[tuple[str, str]] = Counter()  # by device type and family
 
 
 def check_options(device: str, compile: str) -> None:
@@ -43,6 +46,14 @@ def pick_device(choice: str) -> torch.device:
     return torch.device(name)
 
 
+def _compiling_pays(device: str, family: str, designs: int) -> bool:
+    """Counts this job with the earlier ones, so that a loop of middling calls compiles as one large call would."""
+    if designs < SMALL_JOB_DESIGNS:
+        return False
+    _designs_so_far[device, family] += designs
+    return _designs_so_far[device, family] >= COMPILE_FROM_DESIGNS[device]
+
+
 class Engine:
     """Serves one job, whose size by family decides what is worth compiling."""
 
@@ -54,7 +65,7 @@ class Engine:
         self._compiled_families = {
             family
             for family, count in designs_by_family.items()
-            if mode == "on" or (mode == "auto" and count >= COMPILE_FROM_DESIGNS)
+            if mode == "on" or (mode == "auto" and _compiling_pays(self.device.type, family, count))
         }
         self._most_designs = sys.maxsize  # in one call of the models; it halves when memory runs out
         self._is_working = False

@@ -25,7 +25,7 @@ class Timed(NamedTuple):
 
     kind: type
     seconds: Tensor
-    busy_s: dict[str, Tensor]
+    hbm_s: Tensor
 
 
 def one_after_another(chip: Any, tables: list[Timed], lookups_overlap: bool) -> list[Tensor]:

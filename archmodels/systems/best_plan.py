@@ -27,6 +27,7 @@ def best_plan_columns(
     if design is None:
         return cost_plan(family, workload, problem, machine, plans.plan, compiled).columns
     parts: list[dict[str, Tensor]] = []
+    chunk = -(-len(design) // max(1, round(len(design) / chunk)))  # a small remainder is not worth a call of its own
     for start in range(0, len(design), chunk):
         some = slice(start, start + chunk)
         index = design[some]

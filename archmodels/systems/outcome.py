@@ -10,13 +10,13 @@ from torch import Tensor
 from archmodels.families.family import Family
 from archmodels.limits import Limit, verdict
 from archmodels.networks.cluster import Network
-from archmodels.systems.ledger import bottleneck
 from archmodels.systems.memory import Holdings, holdings
+from archmodels.systems.on_chip import Costed
 from archmodels.systems.pipeline import Run, run_pipeline
 from archmodels.systems.plan import Batching, Plan, batching, without_idle_replicas
 from archmodels.systems.planner import Problem, plan_limits
 from archmodels.systems.shard import chip_work, with_handoffs, with_update
-from archmodels.systems.timeline import Costed, System, Trip, cost_trip
+from archmodels.systems.timeline import System, Trip, cost_trip
 from archmodels.tensors import Size, total
 from archmodels.workloads.operators import Work, Workload
 from archmodels.workloads.tables import kept_apart
@@ -67,8 +67,8 @@ def cost_plan(
         **plan._asdict(),
         **verdict(limits, machine.chips),
         "latency_s": run.latency_s,
-        "energy_j": run.ledger.energy_j.sum(0) + machine.idle_w * run.latency_s,
-        "bottleneck": bottleneck(run.ledger),
+        "energy_j": run.energy_j + machine.idle_w * run.latency_s,
+        "bottleneck": run.seconds_by_unit().max(0).indices.to(run.latency_s.dtype),
         "memory_bytes_per_chip": held.total_bytes,
         **_mean_over_time(trip.tables),
     }
@@ -80,9 +80,9 @@ def cost_plan(
 def _mean_over_time(tables: list[Costed]) -> dict[str, Tensor]:
     """Of each figure that a kernel reports beside its cost."""
     means = {}
-    for name in {name for row in tables for name in row.columns}:
-        rows = [row for row in tables if name in row.columns]
+    for name in {name for row in tables for name in row.totals.columns}:
+        rows = [row for row in tables if name in row.totals.columns]
         seconds = total([row.timed.seconds.sum(0) for row in rows])
-        weighted = total([(row.columns[name] * row.timed.seconds).sum(0) for row in rows])
+        weighted = total([(row.totals.columns[name] * row.timed.seconds).sum(0) for row in rows])
         means[name] = torch.where(seconds > 0, weighted / seconds, math.nan)
     return means

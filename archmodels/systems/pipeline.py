@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from archmodels.knobs import Designs
-from archmodels.systems.ledger import Ledger, Line, joined, one_line
+from archmodels.systems.ledger import UNIT_CODES, Ledger, Line, joined, one_line
 from archmodels.systems.plan import Batching, Plan, batch_of, interleave, is_continuous, stage_shares
 from archmodels.tensors import fixed_value, total
 from archmodels.workloads.operators import Work
@@ -15,19 +15,65 @@ BACKWARD_SHARE = 2 / 3  # of a training trip
 
 
 class Run(NamedTuple):
-    ledger: Ledger  # its seconds add up to the latency, and its energy is the whole system's
     latency_s: Tensor
     ttft_s: Tensor | None
     tpot_s: Tensor | None
+    energy_j: Tensor  # the whole system's, but for idle power
+    trip: Ledger
+    class_of_line: Tensor  # the lines of a class are repeated alike
+    visits: Tensor  # [classes, 1 or D]: times on the critical path
+    runs: Tensor  # times run by any tensor group
+    waits: Ledger
+
+    def ledger(self) -> Ledger:
+        """Its seconds add up to the latency."""
+        trip, visits, runs = self.trip, self.visits[self.class_of_line], self.runs[self.class_of_line]
+        seconds, busy_s = trip.seconds * visits, trip.busy_s * visits
+        return joined([trip._replace(seconds=seconds, busy_s=busy_s, energy_j=trip.energy_j * runs), self.waits])
+
+    def seconds_by_unit(self) -> Tensor:
+        """[units, 1 or D]: the time that each unit limits. What none claims is latency."""
+        trip, waits = self.trip, self.waits
+        claimed_s = torch.minimum(trip.busy_s, trip.seconds) * self.visits[self.class_of_line]
+        by_unit = claimed_s.new_zeros(len(UNIT_CODES), len(self.latency_s))
+        for units, seconds in ((trip.unit, claimed_s), (waits.unit, waits.seconds)):
+            by_unit.scatter_add_(0, units.long().expand(-1, by_unit.shape[1]), seconds.expand(-1, by_unit.shape[1]))
+        by_unit[int(UNIT_CODES["latency"])] += (self.latency_s - by_unit.sum(0)).clamp(min=0)
+        return by_unit
+
+
+class _Classes(NamedTuple):
+    """A trip's lines, added up where they are repeated alike: [classes, 1 or D]."""
+
+    lines: list[Line]
+    of_line: Tensor
+    seconds: Tensor
+    energy_j: Tensor
+
+    @classmethod
+    def of(cls, trip: Ledger) -> "_Classes":
+        keys = [line._replace(name="", kind=line.kind if line.stage == "update" else "") for line in trip.lines]
+        lines = list(dict.fromkeys(keys))
+        members = trip.seconds.new_tensor([[key == line for key in keys] for line in lines])
+        of_line = torch.tensor([lines.index(key) for key in keys], device=members.device)
+        return cls(lines, of_line, members @ trip.seconds, members @ trip.energy_j)
+
+    def mask(self, stage: str, in_layers: bool | None = None) -> Tensor:
+        """[classes, 1]"""
+        chosen = [line.stage == stage and in_layers in (None, line.in_layers) for line in self.lines]
+        return self.seconds.new_tensor(chosen).unsqueeze(1)
+
+    def total_s(self, stage: str, in_layers: bool) -> Tensor:
+        return (self.mask(stage, in_layers).T @ self.seconds)[0]
 
 
 class _Stages(NamedTuple):
     trip_s: Tensor  # through all of them
     slowest_s: Tensor
-    slowest_share: Tensor  # [lines, 1 or D]: of each line, what runs on the slowest stage
+    slowest_share: Tensor  # [classes, 1 or D]: of each, what runs on the slowest stage
 
 
-def _stages(trip: Ledger, stage: str, work: Work, plan: Plan) -> _Stages:
+def _stages(trip: _Classes, stage: str, work: Work, plan: Plan) -> _Stages:
     layers_s, ends_s = trip.total_s(stage, in_layers=True), trip.total_s(stage, in_layers=False)
     fullest, at_an_end = stage_shares(work.layers, plan.pipeline_parallel)
     end_is_slowest = at_an_end * layers_s + ends_s >= fullest * layers_s
@@ -36,12 +82,13 @@ def _stages(trip: Ledger, stage: str, work: Work, plan: Plan) -> _Stages:
     return _Stages(layers_s + ends_s, layer_share * layers_s + end_is_slowest * ends_s, share)
 
 
-def run_pipeline(designs: Designs, work: Work, plan: Plan, batches: Batching, trip: Ledger) -> Run:
+def run_pipeline(designs: Designs, work: Work, plan: Plan, batches: Batching, ledger: Ledger) -> Run:
+    trip = _Classes.of(ledger)
     host_s, groups = (
         designs["host_overhead_s"],
         plan.expert_parallel * torch.minimum(plan.data_parallel, batch_of(designs)),
     )
-    visits, runs, waits = [], [], {}  # for each line: times on the critical path, and times run by a tensor group
+    visits, runs, waits = [], [], {}  # for each class: times on the critical path, and times run by a tensor group
     ttft_s = tpot_s = None
 
     if "decode" in work.stages:
@@ -71,20 +118,17 @@ def run_pipeline(designs: Designs, work: Work, plan: Plan, batches: Batching, tr
             if tpot_s is not None:
                 tpot_s = tpot_s + deferred_s / work.decode_steps
 
-    times = total(visits)
-    lines = [
-        trip._replace(
-            seconds=trip.seconds * times, busy_s=trip.busy_s * times, energy_j=trip.energy_j * total(runs) * groups
-        )
-    ]
+    lines = []
     if fixed_value(plan.pipeline_parallel) != 1:
         lines += [one_line(Line(name, "bubble", "wait"), "pipeline", seconds) for name, seconds in waits.items()]
     lines.append(one_line(Line("host", "host", "wait"), "host", host_s * (work.decode_steps + ("pass" in work.stages))))
-    ledger = joined(lines)
-    return Run(ledger, ledger.seconds.sum(0), ttft_s, tpot_s)
+    all_visits, all_runs, waiting = total(visits), total(runs) * groups, joined(lines)
+    latency_s = (trip.seconds * all_visits).sum(0) + waiting.seconds.sum(0)
+    energy_j = (trip.energy_j * all_runs).sum(0)
+    return Run(latency_s, ttft_s, tpot_s, energy_j, ledger, trip.of_line, all_visits, all_runs, waiting)
 
 
-def _update_visits(trip: Ledger, backward_s: Tensor) -> Tensor:
+def _update_visits(trip: _Classes, backward_s: Tensor) -> Tensor:
     """Gradients are summed layer by layer beside the last microbatch's backward pass; the optimizer comes after."""
     in_update = trip.mask("update")
     sums = in_update * trip.seconds.new_tensor([line.kind == "collective" for line in trip.lines]).unsqueeze(1)

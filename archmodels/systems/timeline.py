@@ -1,23 +1,24 @@
 """One microbatch's trip through the model: every operator costed on its chip, and every transfer on the network."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from archmodels.families.family import Arithmetic, Family, Timed
+from archmodels import native
+from archmodels.families.family import Family
 from archmodels.kernels.residency import Footprint
-from archmodels.kernels.tiling import best_cost
 from archmodels.knobs import Designs
-from archmodels.limits import Limit
 from archmodels.networks.cluster import Network
 from archmodels.networks.collectives import collective_s, sent_share
-from archmodels.systems.ledger import Ledger, Line, joined, on_units, one_line
+from archmodels.systems.ledger import Ledger, Line, joined, on_unit, one_line
+from archmodels.systems.on_chip import Chip, Costed, cost_table
 from archmodels.systems.plan import Plan
 from archmodels.systems.split import Exchange, Share, split
 from archmodels.tensors import Size, fixed_value, total
-from archmodels.workloads.operators import Embedding, Work, operands, useful_macs
+from archmodels.workloads.operators import Embedding, Work, operands
 from archmodels.workloads.tables import Table, fuse, tabulate
 
 
@@ -31,25 +32,12 @@ class System(NamedTuple):
     footprint: Footprint
 
 
-class Costed(NamedTuple):
-    """One table's operators with their repeats: [O, 1 or D]."""
-
-    table: Table
-    share: Share
-    tile: Any
-    timed: Timed
-    energy_j: dict[str, Tensor]  # by component, of a whole tensor group
-    limits: list[Limit]  # [1 or D]: of the operator that needs the most
-    columns: Mapping[str, Tensor]
-    actions: dict[str, Tensor]  # of one instance on one chip
-
-
 class Trip(NamedTuple):
     ledger: Ledger  # energy is that of a whole tensor group
     tables: list[Costed]
 
 
-def shares_of(work: Work, plan: Plan, *, by_heads: bool) -> list[tuple[Table, Share]]:
+def shares_of(work: Work, plan: Plan, *, by_heads: bool, compiled: bool = False) -> list[tuple[Table, Share]]:
     tables, shards = tabulate(fuse(work.operators), plan.tensor_parallel), plan.tensor_parallel
 
     def whole(table: Table) -> Share:
@@ -58,11 +46,9 @@ def shares_of(work: Work, plan: Plan, *, by_heads: bool) -> list[tuple[Table, Sh
 
     if by_heads or fixed_value(shards) == 1:
         return [(table, whole(table)) for table in tables]
+    cut = native.elementwise(split, compiled)
     return [
-        (
-            table,
-            whole(table) if work.shards_tables and isinstance(table.shape, Embedding) else split(table.shape, shards),
-        )
+        (table, whole(table) if work.shards_tables and isinstance(table.shape, Embedding) else cut(table.shape, shards))
         for table in tables
     ]
 
@@ -70,16 +56,17 @@ def shares_of(work: Work, plan: Plan, *, by_heads: bool) -> list[tuple[Table, Sh
 def cost_trip(system: System, work: Work, *, compiled: bool) -> Trip:
     family, designs, plan = system.family, system.designs, system.plan
     arithmetic = family.arithmetic(designs)
-    chip = family.resources(designs, arithmetic, work.is_model)
-    shares = shares_of(work, plan, by_heads=system.by_heads)
-    costed = [_cost_table(system, chip, arithmetic, table, share, compiled) for table, share in shares]
-    exposed = family.schedule(chip, [row.timed for row in costed], work.lookups_overlap) if costed else []
+    resources = family.resources(designs, arithmetic, work.is_model)
+    chip = Chip(family, resources, arithmetic, designs["clock_ghz"], dict(system.joules), system.footprint)
+    shares = shares_of(work, plan, by_heads=system.by_heads, compiled=compiled)
+    costed = [cost_table(chip, table, share, compiled=compiled) for table, share in shares]
+    exposed = family.schedule(resources, [row.timed for row in costed], work.lookups_overlap) if costed else []
     ledgers = [
-        on_units(_lines(row.table), seconds, row.timed.busy_s, total(list(row.energy_j.values())))
+        Ledger(_lines(row.table), seconds, row.totals.busiest_s, row.totals.unit, row.totals.energy_j)
         for row, seconds in zip(costed, exposed, strict=True)
     ]
     if fixed_value(plan.chips) != 1 or not costed:
-        ledgers += _transfers(system, work, costed, exposed)
+        ledgers += _transfers(system, work, costed, exposed, compiled)
     return Trip(joined(ledgers), costed)
 
 
@@ -88,31 +75,17 @@ def _lines(table: Table, kind: str = "", suffix: str = "") -> tuple[Line, ...]:
     return tuple(Line(row.name + suffix, kind, row.stage, row.in_layers) for row in table.operators)
 
 
-def _cost_table(
-    system: System, chip: Any, arithmetic: Arithmetic, table: Table, share: Share, compiled: bool
-) -> Costed:
-    family, joules = system.family, system.joules
-    homes = family.place(chip, operands(share.shape), system.footprint)
-    cost, tile = best_cost(family.kernels[type(table.shape)], chip, share.shape, homes, compiled=compiled)
-    usage = cost.account()
-
-    seconds_per_cycle, instances = table.repeats / (system.designs["clock_ghz"] * 1e9), table.repeats * share.chips_used
-    mac_j = torch.where(arithmetic.is_int8 > 0, joules["int8_mac"], joules["float_mac"] * arithmetic.passes)
-    energy_j = {name: count * (instances * joules[name]) for name, count in usage.actions.items()}
-    energy_j["matrix"] = useful_macs(share.shape) * (instances * mac_j)
-    busy_s = {unit: cycles * seconds_per_cycle for unit, cycles in usage.busy_cycles.items()}
-    timed = Timed(type(table.shape), cost.cycles * seconds_per_cycle, busy_s)
-    limits = [buffer._replace(needed=buffer.needed.amax(0)) for buffer in cost.buffers]
-    return Costed(table, share, tile, timed, energy_j, limits, usage.columns, usage.actions)
+def _seconds_and_joules(
+    network: Network, link_j: Size, exchanges: tuple[Exchange, ...], repeats: Size, senders: Tensor
+) -> tuple[Tensor, Tensor]:
+    seconds = total([collective_s(network, *each) for each in exchanges])
+    sent_bytes = total([each.size_bytes * sent_share(each.collective, each.members) for each in exchanges])
+    return repeats * seconds, repeats * senders * sent_bytes * link_j
 
 
-def _transfers(system: System, work: Work, costed: list[Costed], exposed: list[Tensor]) -> list[Ledger]:
+def _transfers(system: System, work: Work, costed: list[Costed], exposed: list[Tensor], compiled: bool) -> list[Ledger]:
     plan, shards = system.plan, system.plan.tensor_parallel
-
-    def cost(exchange: Exchange, repeats: Size, senders: Tensor) -> tuple[Tensor, Tensor]:
-        sent_bytes = exchange.size_bytes * sent_share(exchange.collective, exchange.members)
-        return repeats * collective_s(system.network, *exchange), repeats * senders * sent_bytes * system.joules["link"]
-
+    cost = partial(native.elementwise(_seconds_and_joules, compiled), system.network, system.joules["link"])
     ledgers = []
     for row in costed:
         exchanges = row.share.exchanges
@@ -121,16 +94,12 @@ def _transfers(system: System, work: Work, costed: list[Costed], exposed: list[T
             group = plan.group("stage" if work.shards_tables else "tensor", trains=work.trains)
             exchanges = (Exchange("all-to-all", torch.as_tensor(operands(row.share.shape).output_bytes), *group),)
         if exchanges:
-            times, energies = zip(
-                *(cost(each, row.table.repeats, row.share.chips_used) for each in exchanges), strict=True
-            )
-            busy_s = seconds = total(times)
+            busy_s, energy_j = cost(exchanges, row.table.repeats, row.share.chips_used)
+            seconds = busy_s
             if row.timed.kind is Embedding and work.lookups_overlap:
                 chip_s, all_s = total([part.sum(0) for part in exposed]), busy_s.sum(0)
                 seconds = busy_s * torch.where(all_s > chip_s, 1 - chip_s / all_s, 0.0)
-            ledgers.append(
-                on_units(_lines(row.table, "collective", ".exchange"), seconds, {"links": busy_s}, total(energies))
-            )
+            ledgers.append(on_unit(_lines(row.table, "collective", ".exchange"), "links", seconds, busy_s, energy_j))
 
     for sent in work.transfers:
         members, stride = plan.group(sent.group, trains=work.trains)
@@ -140,7 +109,7 @@ def _transfers(system: System, work: Work, costed: list[Costed], exposed: list[T
         size_bytes = sent.size_bytes / (
             shards if sent.group == "expert" and not system.by_heads else torch.ones_like(shards)
         )
-        seconds, energy_j = cost(Exchange(sent.collective, size_bytes, members, stride), sent.repeats, shards)
+        seconds, energy_j = cost((Exchange(sent.collective, size_bytes, members, stride),), sent.repeats, shards)
         ledgers.append(one_line(Line(sent.name, "collective", sent.stage, sent.in_layers), "links", seconds, energy_j))
 
     sync_s = system.designs["layer_sync_s"] * (shards * plan.pipeline_parallel * plan.expert_parallel > 1)

@@ -10,7 +10,7 @@ from archmodels.execution.lookup_problem import counted
 from archmodels.execution.records import Execution, Problem
 from archmodels.families.family import Family
 from archmodels.kernels.residency import Footprint
-from archmodels.kernels.tiling import best_cost
+from archmodels.kernels.tiling import best_tile
 from archmodels.knobs import Designs
 from archmodels.verification.arithmetic import arithmetic_codes, formats_of, relative_error
 from archmodels.workloads.operators import Embedding, operands, useful_macs
@@ -84,7 +84,10 @@ def predict(family: Family, designs: Designs, problem: Problem) -> Prediction:
     fields = counted(problem, chip) if isinstance(problem.shape, Embedding) else problem.shape
     shape = type(fields)(*(each(field)[None] for field in fields))
     homes = family.place(chip, operands(shape), Footprint(each(0.0), each(0.0), each(0.0)))
-    cost, tile = best_cost(family.kernels[type(shape)], chip, shape, homes, compiled=False)
+    kernel = family.kernels[type(shape)]
+    prepared = kernel.prepare(chip, shape)
+    tile = best_tile(kernel, chip, prepared, homes, compiled=False)
+    cost = kernel.cost(chip, prepared, homes, tile)
     fits = torch.ones(count, dtype=torch.bool)
     for buffer in cost.buffers:
         fits &= each(buffer.needed) <= each(buffer.available)

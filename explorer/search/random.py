@@ -29,14 +29,15 @@ class RandomSearch:
     def propose(self, start: int, most: int) -> Tensor:
         positions = self._space.positions(torch.arange(start, start + most, device=self._device))
         axis_keys, *round_keys = self._keys
-        hashes = [_mix(position + key) for position, key in zip(positions, axis_keys, strict=True)]
-        total = sum(hashes, positions.new_zeros(most))
+        total = positions.new_zeros(most)  # of the positions, each times its axis's key
+        for position, weight in zip(positions, axis_keys, strict=True):
+            total.add_(position, alpha=weight)
         for keys in round_keys:
-            for axis, (count, stride) in enumerate(zip(self._space.counts, self._strides, strict=True)):
-                others = total - hashes[axis]
-                positions[axis] = (positions[axis] * stride + (_mix(others + keys[axis]) >> 2)) % count
-                hashes[axis] = _mix(positions[axis] + axis_keys[axis])
-                total = others + hashes[axis]
+            axes = zip(positions, axis_keys, keys, self._space.counts, self._strides, strict=True)
+            for position, weight, key, count, stride in axes:
+                others = total.sub_(position, alpha=weight)
+                torch.remainder(_mix(others + key).add_(position, alpha=stride), count, out=position)
+                total = others.add_(position, alpha=weight)
         return positions
 
 
@@ -45,7 +46,6 @@ def _coprime_stride(count: int) -> int:
 
 
 def _mix(x: Tensor) -> Tensor:
-    """SplitMix64's finalizer on wrapping int64. The masks undo the sign that a shift drags in."""
-    x = (x ^ ((x >> 30) & (2**34 - 1))) * (0xBF58476D1CE4E5B9 - 2**64)
-    x = (x ^ ((x >> 27) & (2**37 - 1))) * (0x94D049BB133111EB - 2**64)
-    return x ^ ((x >> 31) & (2**33 - 1))
+    """Multiplies and shifts of wrapping int64, in place. The last shift drops the weak bits, and leaves room to add."""
+    x.bitwise_xor_(x >> 30).mul_(0xBF58476D1CE4E5B9 - 2**64)
+    return x.bitwise_xor_(x >> 27).mul_(0x94D049BB133111EB - 2**64).bitwise_right_shift_(8)

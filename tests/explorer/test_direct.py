@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from collections import Counter
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,7 @@ import torch
 
 import explorer
 from archmodels import evaluation
-from archmodels.kernels.compiling import CompileUnavailable
+from archmodels.native import CompileUnavailable
 from archmodels.registry import KNOBS
 from explorer import InputError, engine
 from explorer.lookup import workload_summary
@@ -97,7 +98,7 @@ def test_a_workload_summary_takes_knobs_as_text():
     assert workload_summary("gemm", {"m": "2", "n": "3", "k": "5"})["macs"] == 30
 
 
-def test_a_large_job_tries_to_compile_once_then_runs_eagerly(monkeypatch, caplog):
+def test_the_job_that_passes_the_threshold_tries_to_compile_once_then_runs_eagerly(monkeypatch, caplog):
     real, attempts = evaluation.evaluate, []
 
     def without_a_compiler(*arguments, compiled):
@@ -108,8 +109,11 @@ def test_a_large_job_tries_to_compile_once_then_runs_eagerly(monkeypatch, caplog
 
     monkeypatch.setattr(evaluation, "evaluate", without_a_compiler)
     monkeypatch.setattr(evaluation, "designs_per_chunk", lambda workload, device: 2)
-    monkeypatch.setattr(engine, "COMPILE_FROM_DESIGNS", 4)
-    explorer.evaluate("tpu-v4", "gemm", m=range(1, 4))
+    monkeypatch.setattr(engine, "COMPILE_FROM_DESIGNS", {"cpu": 7, "cuda": 7})
+    monkeypatch.setattr(engine, "SMALL_JOB_DESIGNS", 3)
+    monkeypatch.setattr(engine, "_designs_so_far", Counter())
+    for count in (2, 3, 2, 2):
+        explorer.evaluate("tpu-v4", "gemm", m=range(1, count + 1))
     eager = explorer.evaluate("tpu-v4", "gemm", m=range(1, 5), compile="off")
     assert not attempts
     pd.testing.assert_frame_equal(explorer.evaluate("tpu-v4", "gemm", m=range(1, 5)), eager)

@@ -39,7 +39,7 @@ def sweep_of(tmp_path, preset, workload, system):
 
 def launch_on(device, sweep, monkeypatch, compile="off"):
     monkeypatch.setattr(engine, "pick_device", lambda choice: torch.device(device))
-    for table in (*vars(evaluation).values(), *vars(tiling).values()):
+    for table in (*vars(evaluation).values(), *vars(tiling).values(), *vars(engine).values()):
         if isinstance(table, dict) and "cuda" in table:  # sizes by device
             monkeypatch.setitem(table, device, table["cuda"])
     evaluator = ChunkEvaluator(Job(sweep, "auto", compile))

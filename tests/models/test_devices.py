@@ -1,14 +1,17 @@
 """A result depends on its design alone: not on compilation or the device."""
 
 import dataclasses
+import os
+import shutil
 
 import pandas as pd
 import pytest
 import torch
 
 import explorer
-from archmodels.kernels import compiling, tiling
+from archmodels import native
 from archmodels.presets import PRESETS
+from explorer import engine
 from tests.models.support import CHIPS, random_chips, random_operators
 
 COUNT = 4000
@@ -21,21 +24,17 @@ def llama(preset, **options):
 
 @pytest.fixture
 def compiled_kernels(monkeypatch):
-    """The kernels that really ran compiled, so that a fall back to eager cannot pass for agreement."""
-    ran, compile_chooser = [], tiling._compiled_chooser
+    """The kernels whose tiles were really chosen by compiled code, so that eager cannot pass for agreement."""
+    if not shutil.which(os.environ.get("CXX", "c++")):
+        pytest.skip("needs a C++ compiler")
+    ran, first_least = [], native.first_least
 
-    def recording(kernel, structure):
-        def chooser(*arguments):
-            try:
-                chosen = compile_chooser(kernel, structure)(*arguments)
-            except compiling.CompileUnavailable as cause:
-                pytest.skip(f"this machine cannot compile: {cause}")
-            ran.append(kernel)
-            return chosen
+    def recording(time_of, arguments, candidates):
+        ran.append(arguments[0])
+        return first_least(time_of, arguments, candidates)
 
-        return chooser
-
-    monkeypatch.setattr(tiling, "_compiled_chooser", recording)
+    monkeypatch.setattr(native, "first_least", recording)
+    monkeypatch.setattr(engine, "CompileUnavailable", ())  # so that nothing falls back
     return ran
 
 
@@ -44,6 +43,23 @@ def test_compiled_equals_eager(preset, compiled_kernels):
     compiled = llama(preset, device="cpu", compile="on")
     assert set(compiled_kernels) == {k for k in PRESETS[preset].family.kernels.values() if len(k.candidates) > 1}
     pd.testing.assert_frame_equal(compiled, llama(preset, device="cpu", compile="off"), rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("preset", "workload", "knobs"),
+    [
+        ("tpu-v4-pod", "dlrm", {"chips": [1, 8, 64], "phase": "train", "sparse_cores": [4, 0, 2]}),
+        ("h100-node", "mixtral-8x7b", {"chips": [2, 8, 16], "batch": 32}),
+        ("ascend-910-server", "resnet-50", {"chips": [1, 4, 8], "phase": "train", "batch": 64}),
+        ("groq-tsp", "resnet-50", {"superlanes": 12}),
+    ],
+)
+def test_compiled_equals_eager_on_systems_and_with_more_operators_than_designs(
+    preset, workload, knobs, compiled_kernels
+):
+    compiled, eager = (explorer.evaluate(preset, workload, device="cpu", compile=how, **knobs) for how in ("on", "off"))
+    assert compiled_kernels and eager.feasible.any()
+    pd.testing.assert_frame_equal(compiled, eager, rtol=1e-9)
 
 
 def test_a_changed_coefficient_takes_effect_with_a_warm_compile_cache(monkeypatch, compiled_kernels):

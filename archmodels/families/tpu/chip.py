@@ -11,7 +11,7 @@ from archmodels.families.family import Arithmetic
 from archmodels.kernels.attention import tile_unit
 from archmodels.knobs import Designs, Knob
 from archmodels.physical.components import PORT_DUTY, Components, Sram
-from archmodels.tensors import MIB
+from archmodels.tensors import MIB, ceil_div
 
 KNOBS = (
     Knob("tensor_cores", "", "TensorCores, each with its own MXUs, vector unit and VMEM.", 1, 64, 1),
@@ -76,6 +76,9 @@ class Tpu(NamedTuple):
     sparse_simd_width: Tensor
     sparse_requests: Tensor
     tile_spmem_bytes: Tensor
+    tile_deviations: Tensor  # by which the busiest of them is expected to be above the mean, as are the next two
+    core_deviations: Tensor
+    channel_deviations: Tensor
 
 
 def arithmetic(designs: Designs) -> Arithmetic:
@@ -84,7 +87,8 @@ def arithmetic(designs: Designs) -> Arithmetic:
 
 
 def resources(designs: Designs, arithmetic: Arithmetic, is_model: bool) -> Tpu:
-    clock_hz = designs["clock_ghz"] * 1e9
+    clock_hz, sparse_cores = designs["clock_ghz"] * 1e9, designs["sparse_cores"].clamp(min=1)
+    tiles = sparse_cores * designs["sparse_tiles"]
     return Tpu(
         cores=designs["tensor_cores"],
         mxus=designs["mxus_per_core"],
@@ -108,7 +112,15 @@ def resources(designs: Designs, arithmetic: Arithmetic, is_model: bool) -> Tpu:
         sparse_simd_width=designs["sparse_simd_width"],
         sparse_requests=designs["sparse_requests_in_flight"],
         tile_spmem_bytes=designs["spmem_mib"] * MIB / designs["sparse_tiles"],
+        tile_deviations=_expected_largest(tiles),
+        core_deviations=_expected_largest(sparse_cores),
+        channel_deviations=_expected_largest(tiles / ceil_div(tiles, designs["hbm_channels"])),
     )
+
+
+def _expected_largest(draws: Tensor) -> Tensor:
+    """Of this many from the standard normal, by Blom's estimate."""
+    return torch.special.ndtri((draws - 0.375) / (draws + 0.25))  # type: ignore[no-any-return]
 
 
 def components(designs: Designs) -> Components:

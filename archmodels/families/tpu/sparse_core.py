@@ -53,6 +53,6 @@ def schedule(chip: Tpu, tables: list[Timed], lookups_overlap: bool) -> list[Tens
         return [table.seconds for table in tables]
     sparse_s = total([table.seconds.sum(0) for table in tables if table.kind is Embedding])
     dense_s = total([table.seconds.sum(0) for table in tables if table.kind is not Embedding])
-    hbm_s = total([table.busy_s["hbm"].sum(0) for table in tables])
+    hbm_s = total([table.hbm_s.sum(0) for table in tables])
     exposed_share = torch.where(chip.sparse_cores > 0, (largest(sparse_s, dense_s, hbm_s) - dense_s) / sparse_s, 1.0)
     return [table.seconds * exposed_share if table.kind is Embedding else table.seconds for table in tables]

@@ -32,21 +32,21 @@ class Loads(NamedTuple):
 
 
 def _loads(chip: Tpu, op: Embedding[Tensor], cores: Tensor, tiles: Tensor, sums: Tensor) -> Loads:
-    def rows(skew: Tensor, counted_bins: Tensor, bins: Tensor) -> Tensor:
-        # Where ids were not counted: Blom's estimate of the largest of `bins` binomial loads.
-        mean, rank = op.distinct / bins, torch.special.ndtri((bins - 0.375) / (bins + 0.25))
-        busiest = torch.where(skew > 0, op.distinct / counted_bins * skew, mean + rank * mean.sqrt())
+    def rows(skew: Tensor, counted_bins: Tensor, bins: Tensor, deviations: Tensor) -> Tensor:
+        mean = op.distinct / bins  # where ids were not counted, the loads are binomial
+        busiest = torch.where(skew > 0, op.distinct / counted_bins * skew, mean + deviations * mean.sqrt())
         return busiest.round().clamp(min=1).minimum(op.distinct)
 
     def in_bags(skew: Tensor, bins: Tensor) -> Tensor:
         busiest = torch.where(skew > 0, sums / bins * skew, ceil_div(op.bags, bins) * sums / op.bags)
         return busiest.clamp(min=1).minimum(sums)
 
-    tile_rows = rows(op.tile_skew, tiles, tiles)
+    tile_rows = rows(op.tile_skew, tiles, tiles, chip.tile_deviations)
+    channels = tiles / ceil_div(tiles, chip.hbm_channels)
     return Loads(
         tile_rows=tile_rows,
-        core_rows=rows(op.core_skew, cores, cores),
-        channel_rows=rows(op.channel_skew, tiles, tiles / ceil_div(tiles, chip.hbm_channels)).maximum(tile_rows),
+        core_rows=rows(op.core_skew, cores, cores, chip.core_deviations),
+        channel_rows=rows(op.channel_skew, tiles, channels, chip.channel_deviations).maximum(tile_rows),
         tile_sums=in_bags(op.bag_tile_skew, tiles),
         core_sums=in_bags(op.bag_core_skew, cores),
     )
