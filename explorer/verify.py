@@ -1,7 +1,7 @@
 """Executes the operators of one design, or of a run's front, and reports them against the cost models."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -47,7 +47,7 @@ def verify_design(preset: str, workload: str, given: Mapping[str, object], calib
     return Verified(summary | {"operators": rows}, tracks)
 
 
-def verify_run(folder: Path, limit: int) -> Verified:
+def verify_run(folder: Path, limit: int, progress: Callable[[int, int], None]) -> Verified:
     """Up to `limit` designs, evenly spaced along the front; all of them if it is 0."""
     record = Record(folder.expanduser())
     revisit, front = Revisit(record), record.front(record.objectives).to_pylist()
@@ -60,10 +60,12 @@ def verify_run(folder: Path, limit: int) -> Verified:
 
     designs, operators, tracks = [], [], []
     for row in (runnable[place] for place in places):
+        progress(len(designs), len(places))
         rows, own_tracks = _execute(revisit.design(row))
         designs.append({"design_id": row["design_id"], "preset": row["preset"], "ok": all(one["ok"] for one in rows)})
         operators += [{"design_id": row["design_id"], **operator} for operator in rows]
         tracks += [track._replace(name=f"design {row['design_id']}: {track.name}") for track in own_tracks]
+    progress(len(designs), len(places))
     counts = {"front_designs": len(front), "designs_without_executor": len(front) - len(runnable)}
     summary = {"ok": all(design["ok"] for design in designs), **counts}
     return Verified(summary | {"designs": designs, "operators": operators}, tracks)

@@ -8,6 +8,7 @@ import typer
 
 from explorer.cli.options import CalibrationFile, Json, Settings, read_settings
 from explorer.cli.output import print_json, print_wrapped, say, tell
+from explorer.cli.progress import show_progress
 from explorer.cli.tables import print_rows
 from explorer.errors import InputError
 
@@ -40,7 +41,8 @@ def verify(
     elif calibration:
         raise InputError(f"{subject}: a run is verified with its own calibration. Leave out --calibration.")
     else:
-        report, tracks = verify_run(Path(subject), limit)
+        with show_progress() as progress:
+            report, tracks = verify_run(Path(subject), limit, progress)
     if timeline:
         write_timeline(tracks, timeline)
         tell(f"Wrote {timeline}. Open it at ui.perfetto.dev")
