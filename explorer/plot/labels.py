@@ -51,6 +51,8 @@ def place_labels(axes: Axes, labels: Sequence[Label], *, avoid: NDArray[np.float
                 centre = anchor + direction * gap_pt * pixels_per_pt + np.sign(np.round(direction, 3)) * half
                 box = Bbox([centre - half, centre + half])
                 clashes = box.count_overlaps(taken) + (axes.bbox.count_contains(box.corners()) < 4)
+                if gap_pt == GAPS_PT[0]:  # with no leader, it would be read as the name of any other point this near
+                    clashes += box.padded(1.5 * gap_pt * pixels_per_pt).count_contains(anchors) > 1
                 covered = box.padded(3 * pixels_per_pt).count_contains(points)
                 spots.append((clashes, gap_pt + COVERED_POINT_PT * min(covered, 5), gap_pt, centre, box))
         _, _, gap_pt, centre, box = min(spots, key=lambda spot: spot[:2])

@@ -113,6 +113,16 @@ def test_names_of_crowded_chips_stay_apart_and_inside(latency_s):
     assert all(axes.bbox.count_contains(box.corners()) == 4 for box in boxes.values())
 
 
+def test_a_name_with_no_leader_is_nearest_its_own_chip():
+    axes = axes_of(real_chips=designs([0.1, 0.1], [8800.0, 9000.0], preset=["lower\nchip", "upper\nchip"]))
+    stars = axes.transData.transform([(0.1, 8800.0), (0.1, 9000.0)])
+    led = {text.xy for text in axes.texts if text.arrow_patch}
+    for own, name in enumerate(text for text in axes.texts if text.get_text()):
+        box = Text.get_window_extent(name)
+        distances = np.linalg.norm(np.clip(stars, box.min, box.max) - stars, axis=1)
+        assert name.xy in led or 1.4 * distances[own] < distances[1 - own]
+
+
 @pytest.mark.parametrize("told_by", ["group_by", "settings"])
 def test_a_chip_marked_twice_says_what_differs(told_by):
     chips = FRONT.assign(preset=["tpu-v4", "tpu-v4", "tpu-v3"], batch=[1, 8, 1], dtype="int8")
