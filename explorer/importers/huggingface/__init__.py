@@ -29,6 +29,7 @@ ALIASES = {
     **dict.fromkeys(("rw", "refinedweb", "refinedwebmodel"), "falcon"),
     "gemma3": "gemma3_text",
     "kimik2": "deepseek_v3",
+    "phimsft": "phi",
 }
 CLASS_NAME = re.compile(r"(.+?)(For[A-Z]\w*|(?:LMHead|WithLMHead|Encoder|Text)?Model)")
 GENERATING = ("", "ForCausalLM", "LMHeadModel", "ForConditionalGeneration", "WithLMHeadModel")
@@ -41,11 +42,12 @@ def config_workload(keys: Mapping[str, Any], place: str) -> Imported:
         notes.append("only its language model is costed, and no part that reads images or sound.")
     quantization = keys.get("quantization_config") or keys.get("quantization")
     if nested:
-        outer = {key: keys[key] for key in ("tie_word_embeddings", "model_type") if key in keys}
-        keys = {**outer, **keys[nested]}
-        place_of_keys = f"{place}, {nested} of {outer.get('model_type', 'the model')}"
+        place_of_keys = f"{place}, {nested} of {keys.get('model_type', 'the model')}"
+        inherited = ["tie_word_embeddings", *["model_type"] * (not keys[nested].get("architectures"))]
+        keys = {key: keys[key] for key in inherited if key in keys} | keys[nested]
     model_type, ending = _architecture(keys, place_of_keys if nested else place)
     config = Config(keys, model_type, place_of_keys if nested else place)
+    config.forbid_foreign("num_experts", "kv_lora_rank")
     if absent := config.defaulted_sizes():
         notes.append(f"it does not give {', '.join(absent)}, so the defaults of {model_type} are used.")
     quantized = read_quantization(quantization or keys.get("quantization_config"), place)
@@ -53,14 +55,17 @@ def config_workload(keys: Mapping[str, Any], place: str) -> Imported:
 
 
 def _architecture(keys: Mapping[str, Any], place: str) -> tuple[str, str]:
-    """Its `model_type`, and the ending of its class's name. The class decides, since remote code borrows types."""
+    """Its `model_type`, and the ending of its class's name. Both must be known, since remote code borrows either."""
     classes, declared = keys.get("architectures"), keys.get("model_type")
     named = classes[0] if isinstance(classes, list) and classes else classes
     if not named and not declared:
         raise refusal(place, "has no model_type or architectures, as a Hugging Face config has, and no operators.")
     parts = CLASS_NAME.fullmatch(str(named)[:200]) if named else None
     stem, ending = parts.groups() if parts else (str(named or declared), "")
-    if model_type := ALIASES.get(re.sub(r"[\W_]", "", stem.lower())):
+    model_type, of_declared = (
+        ALIASES.get(re.sub(r"[\W_]", "", str(name).lower())) for name in (stem, declared or stem)
+    )
+    if model_type and of_declared:
         return model_type, ending
     shown = " ".join([f"{named!s:.80}"] * bool(named) + [f"(model_type {declared!s:.80})"] * bool(declared))
     raise refusal(

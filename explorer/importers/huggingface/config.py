@@ -73,6 +73,13 @@ class Config:
             if self.flag(key):
                 raise self.unsupported(key)
 
+    def forbid_foreign(self, *keys: str) -> None:
+        """Sizes of parts that this architecture lacks. Passed over, they would leave another model to be costed."""
+        for key in keys:
+            if key not in DEFAULTS[self.model_type] and self.get(key) not in (None, 0, 1):
+                owners = ", ".join(name for name, defaults in DEFAULTS.items() if key in defaults)
+                raise self.unsupported(f"{self.spelling(key)}, which belongs to {owners},")
+
     def unsupported(self, feature: str) -> InputError:
         return refusal(self.place, f"the architecture {self.model_type} with {feature} is not supported.")
 
