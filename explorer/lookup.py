@@ -28,6 +28,8 @@ def find_workload(given: str | os.PathLike[str] | Workload, place: str = "", fol
         return given
     if isinstance(given, torch.nn.Module):
         raise refusal(place, "a module needs inputs to be a workload. Use explorer.workload(module, example_inputs).")
+    if not isinstance(given, str | os.PathLike):
+        raise refusal(place, f"a workload is a name or a path, not a {type(given).__name__}. Save a config as JSON.")
     name = str(given).strip()
     if name.lower() in WORKLOADS and not isinstance(given, os.PathLike):
         return WORKLOADS[name.lower()]

@@ -59,8 +59,8 @@ def verify_run(folder: Path, limit: int, progress: Callable[[int, int], None]) -
     places = np.linspace(0, len(runnable) - 1, min(limit or len(runnable), len(runnable))).round().astype(int)
 
     designs, operators, tracks = [], [], []
-    for row in (runnable[place] for place in places):
-        progress(len(designs), len(places))
+    for done, row in enumerate(runnable[place] for place in places):
+        progress(done, len(places))
         rows, own_tracks = _execute(revisit.design(row))
         designs.append({"design_id": row["design_id"], "preset": row["preset"], "ok": all(one["ok"] for one in rows)})
         operators += [{"design_id": row["design_id"], **operator} for operator in rows]

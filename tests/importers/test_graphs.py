@@ -56,6 +56,12 @@ def test_a_model_on_the_meta_device_folds_its_layers():
     assert [operator["repeats"] for operator in found["operators"]] == [16, 16]
 
 
+@pytest.mark.parametrize(("of_module", "of_input"), [("meta", "cpu"), ("cpu", "meta")])
+def test_inputs_need_not_be_on_the_modules_device(of_module, of_input):
+    workload = explorer.workload(nn.Linear(8, 4, device=of_module), torch.empty(3, 8, device=of_input))
+    assert summary(workload)["macs"] == 96
+
+
 def test_a_transformers_model_has_the_macs_that_torch_counts():
     transformers = pytest.importorskip("transformers")
     sizes = {"hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 4, "num_key_value_heads": 2}

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.export import ExportedProgram
+from torch.utils._pytree import tree_map_only
 
 from archmodels.workloads.graph import UNKNOWN_OPERATORS
 from explorer.errors import InputError, refusal
@@ -29,6 +30,8 @@ def workload(
     choice, name = parse_value(UNKNOWN_OPERATORS, unknown_operators), type(module).__name__
     if not isinstance(module, torch.nn.Module):
         raise InputError(f"workload takes a torch.nn.Module, not a {name}. Give a file's path straight to evaluate.")
+    if isinstance(module, torch.jit.ScriptModule):
+        raise InputError("torch.export cannot trace TorchScript. Give the module before scripting, or its ONNX export.")
     parameters = sum(parameter.numel() for parameter in module.parameters())
     graph = trace(_exported(module, example_inputs), parameters, name)
     check_known(graph, choice, name)
@@ -49,6 +52,11 @@ class _TensorsOnly(torch.nn.Module):
 def _exported(module: torch.nn.Module, inputs: Tensor | Sequence[Any] | Mapping[str, Any]) -> ExportedProgram:
     keywords = dict(inputs) if isinstance(inputs, Mapping) else {}
     arguments = () if isinstance(inputs, Mapping) else tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)
+    if len(devices := {parameter.device for parameter in module.parameters()}) == 1:
+        device = devices.pop()  # only shapes matter, so the inputs follow the module
+        arguments, keywords = tree_map_only(
+            Tensor, lambda x: x if x.device == device else torch.empty_like(x, device=device), (arguments, keywords)
+        )
     try:
         with torch.no_grad():
             return torch.export.export(_TensorsOnly(module), arguments, keywords, strict=False)
