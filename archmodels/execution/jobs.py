@@ -29,7 +29,8 @@ def take(record: Record, index: Tensor) -> Record:
 
 
 def pieces(length: Tensor | float, size: Tensor | float) -> Tensor:
-    return torch.as_tensor(length / size).ceil()
+    # `number / tensor` multiplies by the reciprocal, which can land just above a whole number.
+    return torch.div(length, size).ceil()
 
 
 def list_jobs(counts: Tensor, steps: Tensor, cores: Tensor, *, evenly: bool = False) -> Jobs:
