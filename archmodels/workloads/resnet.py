@@ -8,10 +8,12 @@ from archmodels.knobs import Designs
 from archmodels.workloads.knobs import BATCH
 from archmodels.workloads.layers import BIAS, BIAS_RELU, BIAS_RESIDUAL_RELU, Layers, VectorRecipe
 from archmodels.workloads.operators import Operator, Work, Workload
+from archmodels.workloads.training import PASS_PHASE
 
 BLOCKS = {64: 3, 128: 4, 256: 6, 512: 3}  # by bottleneck width
 FEATURES, CLASSES = 2048, 1000
 MAX_POOL = VectorRecipe(ops=9 / 4, outputs=1 / 4)  # 3 x 3, stride 2
+BATCH_STATISTICS = VectorRecipe(ops=3, outputs=0)  # each channel's sum and sum of squares
 MEAN_POOL = VectorRecipe(ops=1, outputs=1 / 49)
 
 
@@ -47,14 +49,20 @@ def _convolutions() -> Counter[_Convolution]:
 
 def _build(designs: Designs) -> Work:
     layers, batch = Layers(designs), designs["batch"]
+    trains = "phase" in designs and PASS_PHASE.word(designs) == "train"
     operators, parameters = [], (FEATURES + 1) * CLASSES
     for conv, repeats in _convolutions().items():
         pixels, window = (conv.side // conv.stride) ** 2, conv.kernel**2
         shape = layers.convolution(batch, conv.side**2, pixels, window, conv.channels, conv.filters)
         after = layers.vector(conv.then, batch * pixels, conv.filters)
-        operators += [Operator(conv.name, shape, repeats), Operator("pointwise", after, repeats, follows_producer=True)]
+        operators.append(Operator(conv.name, shape, repeats))
+        if trains:  # the batch norm needs the whole batch's result, so it cannot fold into the convolution
+            operators.append(
+                Operator("batch_norm", layers.vector(BATCH_STATISTICS, batch * pixels, conv.filters), repeats)
+            )
+        operators.append(Operator("pointwise", after, repeats, follows_producer=not trains))
         parameters += repeats * (window * conv.channels + 2) * conv.filters  # with the batch norm's scale and shift
-    operators.insert(2, Operator("max_pool", layers.vector(MAX_POOL, batch * 112**2, 64)))
+    operators.insert(2 + trains, Operator("max_pool", layers.vector(MAX_POOL, batch * 112**2, 64)))
     operators += [
         Operator("mean_pool", layers.vector(MEAN_POOL, batch * 7**2, FEATURES)),
         Operator("classifier", layers.linear(batch, FEATURES, CLASSES)),
