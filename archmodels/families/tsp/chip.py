@@ -25,8 +25,15 @@ KNOBS = (
 )
 
 COEFFICIENTS = (
+    # The default gives the published 8.9 us for a layer of BERT-base.
     Knob(
-        "unit_delay_cycles", "cycles", "Latency of the units that an operator chains.", 0, 400, default=30.0, spread=0.3
+        "unit_delay_cycles",
+        "cycles",
+        "Latency of an operator's chained units and its barrier.",
+        0,
+        400,
+        default=120.0,
+        spread=0.3,
     ),
 )
 
@@ -111,7 +118,7 @@ def resources(designs: Designs, arithmetic: Arithmetic, is_model: bool) -> Tsp:
         mem_bytes_per_cycle=mem_bytes_per_cycle,
         sxm_bytes_per_cycle=designs["streams"] * lanes / 2,
         # Instructions ripple down the superlanes and sums ripple up them; operands cross the chip and come back.
-        fill_cycles=2 * designs["superlanes"] + _stations(designs).ceil() + designs["unit_delay_cycles"],
+        fill_cycles=2 * designs["superlanes"] + 2 * _stations(designs).ceil() + designs["unit_delay_cycles"],
         attention_unit=tile_unit(designs["mxm_size"]),
     )
 
