@@ -16,6 +16,7 @@ from archmodels.tensors import largest, total
 
 # The protocols that need no handshake send a flag with every word, or with every cache line.
 WORD_FLAG_RATE_SHARE, LINE_FLAG_RATE_SHARE = 1 / 3, 0.7
+EXCHANGE_WORD_FLAG_RATE_SHARE = 0.15  # an all-to-all has only a small buffer of flagged words for each peer
 SWITCH_REDUCE_RATE_SHARE = 0.9
 
 Algorithm = Callable[[list[Stage], Tensor, Tensor], Tensor]  # (stages, size, members) -> seconds
@@ -27,9 +28,12 @@ def collective_s(network: Network, name: str, size: Tensor, members: Tensor, str
     # A protocol trades latency for rate. Scaling its latency is the same as scaling the size the other way.
     protocols = [(bulk, 1.0)]
     if bulk.numel() > 1 or bulk.item() > 1:
-        protocols += [(bulk.sqrt(), LINE_FLAG_RATE_SHARE), (torch.ones_like(bulk), WORD_FLAG_RATE_SHARE)]
+        word_share = EXCHANGE_WORD_FLAG_RATE_SHARE if name == "all-to-all" else WORD_FLAG_RATE_SHARE
+        protocols += [(bulk.sqrt(), LINE_FLAG_RATE_SHARE), (torch.ones_like(bulk), word_share)]
+    copy_s = size * (stages[0].copy_s_per_byte * (name != "point-to-point") / (members * network.efficiency))
     times = (
         factor * (network.launch_s + algorithm(stages, size / (network.efficiency * share * factor), members))
+        + copy_s / share
         for factor, share in protocols
     )
     return torch.where((members > 1) & (size > 0), reduce(torch.minimum, times), 0.0)

@@ -28,6 +28,7 @@ class Stage(NamedTuple):
     pair_latency_s: Tensor  # to the next member
     broadcast_latency_s: Size = torch.inf  # where every member can send its whole buffer to all at once
     reduces: Size = 0.0  # 1 where a switch adds
+    copy_s_per_byte: Size = 0.0  # of a member's own slice, from its input to its output
 
 
 class Inventory(NamedTuple):
@@ -67,6 +68,6 @@ def full_mesh(members: Tensor, link_bytes_per_s: Tensor, hop_s: Tensor) -> Stage
 
 
 def switched(members: Tensor, bytes_per_s: Tensor, step_s: Tensor, reduces: Size = 0.0) -> Stage:
-    """A ring takes a step for each other member. Halving takes fewer, and each is a request and an answer."""
+    """A ring takes a step for each other member. Each step of halving or of an exchange is a request and an answer."""
     steps = torch.minimum(members - 1, 2 * torch.ceil(torch.log2(members) - 1e-9))
-    return Stage(members, bytes_per_s, steps * step_s, bytes_per_s, step_s, bytes_per_s, step_s, reduces=reduces)
+    return Stage(members, bytes_per_s, steps * step_s, bytes_per_s, 2 * step_s, bytes_per_s, step_s, reduces=reduces)

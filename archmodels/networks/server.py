@@ -11,6 +11,7 @@ from archmodels.networks.network import Inventory, Ports, Stage, full_mesh, swit
 from archmodels.tensors import ceil_div
 
 PCIE_BYTES_PER_S = 32e9
+LOCAL_COPY_SPEEDUP = 3.0  # over the links: the cores that feed them also copy a member's own slice
 
 
 class Meshes(NamedTuple):
@@ -58,7 +59,9 @@ class Switches(NamedTuple):
     hop_s: Tensor
 
     def stages(self, members: Tensor, stride: Tensor) -> list[Stage]:
-        return [switched(members, self.ports.links.clamp(min=1) * self.ports.bytes_per_s, self.hop_s, self.reduces)]
+        rate = self.ports.links.clamp(min=1) * self.ports.bytes_per_s
+        stage = switched(members, rate, self.hop_s, self.reduces)
+        return [stage._replace(copy_s_per_byte=1 / (LOCAL_COPY_SPEEDUP * rate))]
 
     def inventory(self) -> Inventory:
         joined = (self.chips > 1).to(self.chips.dtype)

@@ -82,7 +82,11 @@ def random_check(preset, seed, count):
     if family.name == "davinci":
         knobs |= {"llc_mib": rng.choice([0.25, 1, 4, 192], 8 * count), "dies": rng.choice([1, 1, 2], 8 * count)}
         knobs |= {"exchange_cycles_per_byte": rng.choice([0, 1 / 64], 8 * count)}
-        knobs |= {name: rng.uniform(0, 2e-7, 8 * count) for name in ("attention_call_s", "attention_job_s")}
+        knobs |= {
+            "attention_call_s": rng.uniform(0, 2e-6, 8 * count),
+            "attention_row_s": rng.uniform(0, 2e-9, 8 * count),
+        }
+        knobs |= {"stall_share": rng.uniform(0, 1, 8 * count), "page_read_share": rng.uniform(0.6, 1, 8 * count)}
         knobs |= {"quantize_call_s": 1e-7, "cube_duty": rng.uniform(0.7, 1, 8 * count)}
     if family.name == "tsp":
         knobs |= {
@@ -91,7 +95,8 @@ def random_check(preset, seed, count):
         }
     if family.name == "tpu":
         knobs |= {"vmem_mib": rng.choice([0.5, 1, 4, 16], 8 * count), "tensor_cores": rng.integers(1, 6, 8 * count)}
-        knobs |= {"reduction_ops": rng.choice([0, 30], 8 * count)}
+        knobs |= {"reduction_ops": rng.choice([0, 30], 8 * count), "mxu_duty": rng.uniform(0.7, 1, 8 * count)}
+        knobs |= {"reduction_row_ops": 1000.0, "reduction_s": 1e-7, "division_ops": 20.0}
     designs = designs_of(preset, types, **knobs)
     shape = random_shape(rng, KINDS[seed % len(KINDS)], Layers(designs), fuses=not is_plain_integer)
     problem = draw_problem(family, designs, shape, seed)

@@ -63,14 +63,14 @@ def test_l2_keeps_a_models_activations_out_of_hbm():
     assert large < 0.8 * small
 
 
-def test_every_kernel_of_a_decode_step_pays_its_launch(tmp_path):
+def test_every_kernel_of_a_decode_step_pays_its_launch_and_its_drain(tmp_path):
     slow, fast = (
         latency("llama-3-8b", phase="decode", input_tokens=8, calibration=calibrated(tmp_path, launch_s=seconds))[0]
         for seconds in (3e-6, 2e-6)
     )
     # Two norms, four products and attention in each of 32 layers; then the lookup, the last norm and the logits.
-    assert (slow - fast) / 1e-6 >= 32 * 7 + 3 - 1e-6
-    assert (slow - fast) / 1e-6 <= 32 * 11 + 4  # with a second kernel for each split product
+    assert (slow - fast) / 2e-6 >= 32 * 7 + 3 - 1e-6
+    assert (slow - fast) / 2e-6 <= 32 * 11 + 4  # with a second kernel for each split product
 
 
 def test_host_time_around_a_lone_call_stands_in_for_its_launch():

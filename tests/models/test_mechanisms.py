@@ -18,7 +18,7 @@ def test_tsp_slices_first_feed_the_planes_and_then_only_lengthen_the_trip():
     few, enough = latencies("groq-tsp", "gemm", m=1, n=2048, k=2048, mem_slices=[11, 44], **small)
     assert few > 2 * enough
     enough, many = latencies("groq-tsp", "gemm", m=1, n=320, k=320, mem_slices=[44, 88], **small)
-    assert (many - enough) * 0.9e9 == pytest.approx(2 * (88 - 44) / 4)  # a station for every four slices
+    assert (many - enough) * 0.9e9 == pytest.approx(2 * 2 * (88 - 44) / 4)  # a station for four slices, there and back
 
 
 @pytest.mark.parametrize(("dtype", "depth", "engines", "install"), [("int8", 320, 4, 20), ("fp16", 160, 2, 10)])
@@ -88,7 +88,7 @@ def test_a_taller_cube_speeds_prefill_and_not_decode():
     assert decode.energy_j.is_monotonic_increasing
     # Decode pads its one row to the cube's height, so a tall cube also starves on the path to L0A.
     narrow = {"ai_cores": 4, "mte_l0a_bytes_per_cycle": 16}
-    short, tall = latencies("ascend-910b", "llama-3-8b", phase="decode", cube_m=[4, 64], **narrow)
+    short, tall = latencies("ascend-910b", "llama-3-8b", phase="decode", cube_m=[4, 128], **narrow)
     assert tall > 1.1 * short
 
 

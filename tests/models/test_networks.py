@@ -145,19 +145,20 @@ def gather_step_by_step(members, neighbours, slice_bytes, rate, hop_s):
 )
 def test_collectives_equal_a_count_of_their_steps(plain, preset, chips, knobs, neighbours, rate, size):
     gather_s = gather_step_by_step(chips, neighbours, size / chips, rate, HOP_S)
+    fixed_s = LAUNCH_S + (preset == "h100-node") * size / chips / (3 * rate)  # a GPU also copies its own slice
     for collective in ("all-gather", "reduce-scatter"):
-        assert seconds(preset, collective, size, chips=chips, **knobs) == pytest.approx(LAUNCH_S + gather_s)
+        assert seconds(preset, collective, size, chips=chips, **knobs) == pytest.approx(fixed_s + gather_s)
     options = [2 * gather_s]
     if preset != "h100-node":  # on direct links, small buffers may go whole to everyone
         options.append(gather_step_by_step(chips, neighbours, size, rate, HOP_S))
-    assert seconds(preset, "all-reduce", size, chips=chips, **knobs) == pytest.approx(LAUNCH_S + min(options))
+    assert seconds(preset, "all-reduce", size, chips=chips, **knobs) == pytest.approx(fixed_s + min(options))
 
 
 def test_an_all_reduce_across_nodes_sends_only_slices_through_the_fat_tree(plain):
     size = 2**28
     in_node_s = gather_step_by_step(4, lambda a: [(a + 1) % 4], size / 4, 450e9, HOP_S)
     across_s = gather_step_by_step(3, lambda a: [(a + 1) % 3], size / 12, 50e9, FAR_HOP_S)
-    expected_s = LAUNCH_S + 2 * (in_node_s + across_s)
+    expected_s = LAUNCH_S + 2 * (in_node_s + across_s) + size / 12 / (3 * 450e9)  # and its own slice's copy
     assert seconds("h100-node", "all-reduce", size, chips=12, scale_up_chips=4) == pytest.approx(expected_s)
 
 

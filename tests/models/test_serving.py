@@ -43,7 +43,8 @@ def test_four_bit_weights_carry_their_scales():
     rows = rows_of("h100", "llama-3-8b", phase="decode", input_tokens=1, weight_dtype=["int8", "int4", "fp4"])
     shares = rows.memory_bytes_per_chip / rows.memory_bytes_per_chip[0]
     assert shares[1:].tolist() == pytest.approx([4.125 / 8, 4.25 / 8], rel=1e-3)
-    assert rows.tpot_s[1] < 0.75 * rows.tpot_s[0]
+    # A step reads 7.5 billion weights, at about 2.9 TB/s; the kernels' fixed costs stay.
+    assert rows.tpot_s[0] - rows.tpot_s[1] == pytest.approx(7.5e9 * (1 - 4.125 / 8) / 2.9e12, rel=0.25)
 
 
 def test_a_narrower_cache_speeds_long_contexts():

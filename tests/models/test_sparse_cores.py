@@ -171,7 +171,7 @@ def test_chips_share_an_even_trace_but_not_one_whose_rows_all_live_on_one_of_the
     def rows_fetched(ids):
         workload, _, _ = open_workload("embedding", {"trace": saved(ids.reshape(-1, 32))})
         subject = Subject(find_preset("tpu-v4"), workload)
-        designs = encode_fixed(subject.knobs, subject.values | {"chips": 4}, torch.device("cpu"))
+        designs = encode_fixed(subject.knobs, subject.values | {"chips": 4, "data_parallel": 4}, torch.device("cpu"))
         [(_, shape)] = chip_operators(subject.preset, workload, designs)
         return shape.distinct.item()
 

@@ -50,7 +50,6 @@ class PipelinedCore(Core):
         super().__init__(machine, chip, jobs, formats)
         self._all_steps = jobs.waves * jobs.steps
         self._first_round = 2 + sweep * (2 * self._all_steps + 6)
-        self.machine.work("scalar", jobs.design, LAUNCH_ROUND, self.chip.launch_cycles)
 
     def _round(self, step: Tensor) -> Tensor:
         return self._first_round + 2 * step

@@ -13,8 +13,9 @@ from archmodels.execution.dataflow.vector import run_passes
 from archmodels.execution.formats import Formats
 from archmodels.execution.jobs import Jobs, pieces
 from archmodels.execution.machine import Machine
-from archmodels.execution.machines.core import PipelinedCore
+from archmodels.execution.machines.core import LAUNCH_ROUND, PipelinedCore
 from archmodels.execution.records import Problem
+from archmodels.workloads.operators import FUNCTIONS
 
 SUBLANES = 8
 
@@ -23,6 +24,7 @@ class TensorCore(PipelinedCore):
     def __init__(self, machine: Machine, chip: Any, jobs: Jobs, formats: Formats, sweep: Tensor | int = 0) -> None:
         super().__init__(machine, chip, jobs, formats, sweep)
         self._queued: dict[bool, tuple[Tensor, Tensor]] = {}  # rows to stream, and blocks of weights to pass them by
+        machine.work("scalar", jobs.design, LAUNCH_ROUND, self.chip.launch_cycles)
         self.result_bytes = self.zero  # that this step has left in VMEM
 
     def dma(self, size_bytes: Tensor, round: Tensor) -> None:
@@ -58,7 +60,7 @@ class TensorCore(PipelinedCore):
                 self._array(rows, pieces(blocks, mxus)),
                 self._array(pieces(rows, mxus), blocks),
             )
-            self.busy["mxu"] += torch.minimum(sharing_blocks, sharing_rows)
+            self.busy["mxu"] += torch.minimum(sharing_blocks, sharing_rows) / self.chip.mxu_duty
         self._queued.clear()
         super().end()
 
@@ -138,6 +140,8 @@ def attention(machine: Machine, chip: Any, tile: Any, problem: Problem) -> dict[
 
 def vector(machine: Machine, chip: Any, tile: Any, problem: Problem) -> dict[str, Tensor]:
     shape = problem.shape
+    is_softmax = shape.function == FUNCTIONS.index("softmax")
+    machine.work("scalar", machine.everyone, LAUNCH_ROUND, (shape.passes - 1) * chip.reduction_cycles, task="passes")
 
     def on_pass(jobs: Jobs, number: int, block: Block, in_pieces: Tensor, is_last: bool) -> None:
         core = TensorCore(machine, chip, jobs, problem.formats, sweep=number * in_pieces)
@@ -148,7 +152,9 @@ def vector(machine: Machine, chip: Any, tile: Any, problem: Problem) -> dict[str
         touched, round = block.size_bytes + output_bytes * is_last, core.compute_round
         core.moved(touched, "vmem")
         core.work("vmem", round, touched / core.chip.vmem_bytes_per_cycle, task=f"pass {number}")
-        slots = shape.ops + (shape.passes - 1) * core.chip.reduction_ops  # of an element, spread over its passes
+        # An element's slots, spread over its passes. A row's are shared among the pieces that it is cut into.
+        summing = core.chip.reduction_ops + core.chip.reduction_row_ops / shape.columns
+        slots = shape.ops + (shape.passes - 1) * summing + is_softmax * core.chip.division_ops
         core.work("vpu", round, elements * slots / (shape.passes * core.chip.vector_alus), task=f"pass {number}")
         core.dma(output_bytes * is_last, core.round_beside_next_job)
 

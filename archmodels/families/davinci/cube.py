@@ -105,12 +105,13 @@ def _gemm(chip: DaVinci, product: Product, in_hbm: Shares, tile: GemmTile) -> Co
         return CubeWork(sums * depth, m * depth, n * depth, ceil_div(k, l0_depth))
 
     whole, last = work(cut.k), work(cut.last_k)
-    last_step, vector = torch.maximum(*last.cycles(chip)), results * ((1 + op.epilogue_ops) / chip.vector_alus)
+    whole_queues, last_queues = whole.cycles(chip), last.cycles(chip)
+    last_step, vector = torch.maximum(*last_queues), results * ((1 + op.epilogue_ops) / chip.vector_alus)
     # A plain result is converted as it leaves L0C. Only an epilogue needs the trip to a separate vector core.
     exchanged_bytes = op.epilogue_ops.sign() * chip.exchange_cycles_per_byte.sign() * ACCUMULATOR_BYTES
     drain = torch.maximum(vector, results * (exchanged_bytes * chip.exchange_cycles_per_byte))
     load, last_load = cut.step_input_bytes + cut.step_weight_bytes, cut.last_input_bytes + cut.last_weight_bytes
-    step = torch.maximum(*whole.cycles(chip))
+    step = torch.maximum(*whole_queues)
     job = Job(cut.k_steps, step, last_step, torch.maximum(last_step, drain), drain, load, load, last_load)
 
     input_panel, weight_panel = cut.panel_bytes()
@@ -118,7 +119,8 @@ def _gemm(chip: DaVinci, product: Product, in_hbm: Shares, tile: GemmTile) -> Co
     far_inputs, far_weights = inputs * in_hbm.input, weights * in_hbm.second
     fetched = op.groups * staged_bytes(chip, cut, input_panel, weight_panel, far_inputs, far_weights)
     die_link = torch.minimum(inputs, weights) * (op.groups * (chip.dies - 1))  # every die needs the smaller operand
-    far = torch.maximum(fetched / chip.hbm_bytes_per_cycle, die_link / chip.die_link_bytes_per_cycle)
+    reading = fetched / chip.hbm_bytes_per_cycle
+    far = torch.maximum(reading, die_link / chip.die_link_bytes_per_cycle)
     # The first wave also waits for the operand that stays in the shared buffer, or as much of it as the cores take.
     kept = torch.minimum(torch.minimum(far_inputs, far_weights), chip.cores * torch.minimum(input_panel, weight_panel))
     cold = (kept + op.groups * torch.maximum(far_inputs, far_weights) / waves) / chip.hbm_bytes_per_cycle
@@ -128,11 +130,19 @@ def _gemm(chip: DaVinci, product: Product, in_hbm: Shares, tile: GemmTile) -> Co
     mesh = mesh_cycles_per_byte(chip, cores)
     stored_bytes = op.side_bytes + op.output_bytes
     far_stored = op.side_bytes * in_hbm.input + op.output_bytes * in_hbm.output
-    store = results * torch.maximum(mesh * stored_bytes, cores * (far_stored / chip.hbm_bytes_per_cycle))
+    store = results * (mesh * stored_bytes)
     first, later = (Wave(torch.maximum(mesh, cycles / panels), store) for cycles in (first_far, later_far))
     # With room for a second tile in L0C, the vector queue drains one while the cube fills the other.
     overlaps = (chip.l0c_bytes / (2 * ACCUMULATOR_BYTES) + 1 - sums).clamp(0, 1)
     cycles = even_waves_cycles(job, waves, first, later, chip.latency_cycles, overlaps)
+    # The shared buffer takes the results at once, and writes them to HBM between its fetches.
+    writing = cut.jobs * results * (far_stored / chip.hbm_bytes_per_cycle)
+    cycles = torch.maximum(cycles, chip.latency_cycles + reading + writing)
+    multiplying = waves * ((cut.k_steps - 1) * whole_queues[0] + last_queues[0])
+    stalls = chip.stall_share * (fetched / chip.warm_bytes).clamp(max=1) * torch.minimum(multiplying, reading)
+    quantizing = (
+        chip.quantize_call_cycles + op.groups * op.m * op.k * op.window_share * chip.quantize_cycles_per_element
+    )
 
     def account() -> Usage:
         all_results, job_bytes = cut.jobs * results, panels + results * stored_bytes
@@ -148,7 +158,7 @@ def _gemm(chip: DaVinci, product: Product, in_hbm: Shares, tile: GemmTile) -> Co
     l1_bytes = 2 * (cut.step_input_bytes + cut.k * cut.n * op.weight_bytes)
     strip_bytes = n * (2 * chip.cube_m * (ACCUMULATOR_BYTES + stored_bytes))
     return Cost(
-        chip.launch_cycles + chip.quantize_call_cycles + cycles,
+        quantizing + chip.dispatched(cycles + stalls),
         _buffers(chip, m, n, l0_depth, l1_bytes, strip_bytes),
         account,
     )
@@ -216,12 +226,13 @@ def _attention(chip: DaVinci, op: Attention[Tensor], in_hbm: Shares, tile: Atten
     stored = sweep.output_bytes + sweep.appended_bytes
     far_stored = sweep.output_bytes * in_hbm.output + sweep.appended_bytes * in_hbm.second
     store, spill = torch.maximum(stored * mesh, far_stored * hbm), sweep.keys * gradient_bytes * mesh
-    wave = Wave(torch.maximum(mesh, hbm * fetched / loaded), store, spill)
+    read_share = torch.where(op.cached > op.causal, chip.page_read_share, 1.0)
+    wave = Wave(torch.maximum(mesh, hbm * fetched / (loaded * read_share)), store, spill)
     merge_rate = torch.maximum(1 / chip.noc_bytes_per_cycle, in_hbm.output / chip.hbm_bytes_per_cycle)
     merge = sweep.merged_bytes * merge_rate + sweep.merged_sums.clamp(max=1) * chip.latency_cycles
     merge = merge + sweep.merged_sums * (MERGE_OPS / (chip.cores * chip.vector_alus))
     cycles = even_waves_cycles(job, waves, wave, wave, chip.latency_cycles, None) + merge
-    cycles = cycles + waves * chip.attention_job_cycles + chip.attention_call_cycles
+    cycles = cycles + waves * sweep.halves * sweep.rows * chip.attention_row_cycles
     weight_bytes = sweep.rows * sweep.keys * ((1 + op.backward) * op.input_bytes)  # P and dS, back in L1
 
     def account() -> Usage:
@@ -245,7 +256,8 @@ def _attention(chip: DaVinci, op: Attention[Tensor], in_hbm: Shares, tile: Atten
     l1_bytes = 2 * first_load + weight_bytes
     # P and dS overwrite the scores that they are made from, and dK and dV stream out piece by piece.
     unified_bytes = (sweep.rows * sweep.keys * (1 + op.backward) + sweep.sums) * ACCUMULATOR_BYTES + sweep.output_bytes
-    return Cost(chip.launch_cycles + cycles, _buffers(chip, m, piece, l0_depth, l1_bytes, unified_bytes), account)
+    buffers = _buffers(chip, m, piece, l0_depth, l1_bytes, unified_bytes)
+    return Cost(chip.dispatched(cycles, chip.attention_call_cycles), buffers, account)
 
 
 GEMM = Kernel(

@@ -82,7 +82,9 @@ def _attention(chip: Gpu, op: Attention[Tensor], in_hbm: Shares, tile: KeyTile) 
     rotated = op.cached * op.groups * op.queries * (op.heads_per_group + 1) * op.key_dim
     rotary = rotated * ROTARY_CYCLES / chip.sms
     launches = is_split * MERGE_LAUNCHES + op.causal * op.cached * PREFILL_LAUNCHES
-    other_kernels = launches * chip.launch_cycles + op.cached * chip.attention_call_cycles + rotary
+    other_kernels = (
+        launches * (chip.launch_cycles + chip.drain_cycles) + op.cached * chip.attention_call_cycles + rotary
+    )
     cycles = traffic.kernel_cycles(chip, compute) + other_kernels
 
     def account() -> Usage:

@@ -76,6 +76,7 @@ class Gpu(NamedTuple):
     resident_bytes: Tensor
     latency_cycles: Tensor
     launch_cycles: Tensor
+    drain_cycles: Tensor  # of the kernel before, in a model
     stall_share: Tensor
     softmax_exposed_share: Tensor
     attention_call_cycles: Tensor
@@ -113,6 +114,9 @@ def resources(designs: Designs, arithmetic: Arithmetic, is_model: bool) -> Gpu:
         resident_bytes=l2_bytes * (RESIDENT_SHARE * is_model),
         latency_cycles=designs["memory_latency_s"] * clock_hz,
         launch_cycles=designs["launch_s"] * clock_hz,
+        # Lone calls are independent, and overlap. A model's kernel starts once the one before has retired and its
+        # writes have landed: its start again, in reverse.
+        drain_cycles=(designs["launch_s"] + designs["memory_latency_s"]) * (clock_hz * is_model),
         stall_share=designs["stall_share"],
         softmax_exposed_share=designs["softmax_exposed_share"],
         attention_call_cycles=designs["attention_call_s"] * clock_hz,

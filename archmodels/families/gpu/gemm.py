@@ -84,7 +84,7 @@ def _gemm(chip: Gpu, op: Gemm[Tensor], in_hbm: Shares, tile: GemmTile) -> Cost:
     )
     quantized_bytes = chip.quantizes * once.input * QUANTIZE_BYTES
     quantize = Traffic(quantized_bytes / chip.sms, quantized_bytes, quantized_bytes)
-    other_kernels = is_split * (chip.launch_cycles + chip.latency_cycles)
+    other_kernels = is_split * (chip.drain_cycles + chip.launch_cycles + chip.latency_cycles)
     other_kernels = other_kernels + chip.quantizes * chip.quantize_call_cycles + quantize.cycles(chip)
     setup = torch.where(op.m > MMA_SIDE, chip.latency_cycles * TALL_SETUP_LATENCIES, 0.0)
     strided = chip._replace(hbm_bytes_per_cycle=chip.hbm_bytes_per_cycle * STRIDED_SHARE)

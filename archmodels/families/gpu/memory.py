@@ -49,7 +49,7 @@ class Traffic(NamedTuple):
         stalls = cold_share * chip.stall_share * shorter * (shorter / longer)
         ramp = torch.minimum(busy["hbm"], cold_share * chip.ramp_cycles)
         # Time on the host's clock around a lone call already holds the kernel's start.
-        start = chip.launch_cycles + chip.latency_cycles + setup + ramp
+        start = chip.drain_cycles + chip.launch_cycles + chip.latency_cycles + setup + ramp
         return (start - chip.host_cycles).clamp(min=0) + longer + stalls
 
     def usage(self, chip: Gpu, busy_cycles: dict[str, Tensor], actions: dict[str, Tensor]) -> Usage:

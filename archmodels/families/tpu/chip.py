@@ -33,8 +33,15 @@ KNOBS = (
 
 COEFFICIENTS = (
     Knob("has_int8", "", "1 where the MXUs multiply int8; otherwise it runs as bf16.", 0, 1, 1),
-    Knob(
-        "reduction_ops", "", "ALU slots that an element takes in a sum across lanes.", 0, 128, default=0.0, fitted=True
+    *(
+        Knob(name, unit, meaning, low, high, default=default, fitted=True)
+        for name, unit, meaning, low, high, default in (
+            ("mxu_duty", "", "Share of cycles in which a busy MXU advances.", 0.4, 1, 1.0),
+            ("reduction_ops", "", "ALU slots that an element takes in a sum along its row.", 0, 128, 0.0),
+            ("reduction_row_ops", "", "ALU slots that a row takes to finish a sum across the lanes.", 0, 16384, 0.0),
+            ("reduction_s", "s", "Fixed cost of each pass that gathers the rows' statistics.", 0, 2e-5, 0.0),
+            ("division_ops", "", "ALU slots for a softmax's exact exponential and division.", 0, 256, 0.0),
+        )
     ),
 )
 
@@ -62,7 +69,11 @@ class Tpu(NamedTuple):
     vector_alus: Tensor
     vmem_bytes_per_cycle: Tensor
     tile_room_bytes: Tensor
+    mxu_duty: Tensor
     reduction_ops: Tensor
+    reduction_row_ops: Tensor
+    reduction_cycles: Tensor
+    division_ops: Tensor  # attention divides once a row, and so does not pay them
     latency_cycles: Tensor
     launch_cycles: Tensor
     attention_unit: Tensor
@@ -98,7 +109,11 @@ def resources(designs: Designs, arithmetic: Arithmetic, is_model: bool) -> Tpu:
         vector_alus=designs["vpu_lanes"] * ALUS_PER_LANE,
         vmem_bytes_per_cycle=designs["vpu_lanes"] * VMEM_BYTES_PER_LANE,
         tile_room_bytes=designs["vmem_mib"] * (MIB * (1 - ACTIVATION_SHARE * is_model)),
+        mxu_duty=designs["mxu_duty"],
+        reduction_row_ops=designs["reduction_row_ops"],
+        reduction_cycles=designs["reduction_s"] * clock_hz,
         reduction_ops=designs["reduction_ops"],
+        division_ops=designs["division_ops"],
         latency_cycles=designs["memory_latency_s"] * clock_hz,
         launch_cycles=designs["launch_s"] * clock_hz,
         attention_unit=tile_unit(designs["mxu_size"]),
