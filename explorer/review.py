@@ -12,7 +12,9 @@ from explorer.mix import Mix
 from explorer.objectives import FREE_CHIPS
 from explorer.space import Space
 
-NULL_IN_PHASE = {"prefill": ("tpot_s", "tokens_per_s_per_user"), "decode": ("ttft_s",)}
+OF_DECODE = ("tpot_s", "tokens_per_s_per_user")
+NULL_IN_PHASE = {"prefill": OF_DECODE, "decode": ("ttft_s",), "train": ("ttft_s", *OF_DECODE)}
+OF_SPARSE_CORES = ("tile_utilization", "channel_utilization")
 
 
 def review(goals: Goals, spaces: Sequence[Space], file: str) -> list[str]:
@@ -51,6 +53,8 @@ def _null_columns(space: Space, goals: Goals) -> dict[str, str]:
     nulls |= dict.fromkeys(("reason", "needed", "available"), "only an infeasible design has it")
     if "hbm_channels" in lacking:
         nulls |= {name: f"{preset.name} has no HBM" for name in METRICS if name.startswith("hbm_")}
+    if "sparse_cores" in lacking:
+        nulls |= dict.fromkeys(OF_SPARSE_CORES, f"{preset.name} has no SparseCore")
     phases = {space.fixed["phase"]} if "phase" in space.fixed else set()
     phases.update(*(axis.values for axis in space.axes if isinstance(axis, Listed) and axis.knob.name == "phase"))
     for phase, names in NULL_IN_PHASE.items():

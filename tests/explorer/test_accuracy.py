@@ -208,7 +208,7 @@ def test_a_run_records_its_calibration_and_resumes_under_no_other(cli, write):
     expected = explorer.evaluate("h100", "gemm", sms=[66, 132], calibration=path).latency_s.tolist()
     assert run.designs().latency_s.tolist() == expected
     assert run.manifest["real_chips"][0]["latency_s"] == pytest.approx(expected[1])
-    assert "differs in calibration" in cli("run", sweep, "--out", "run", status=2)
+    assert "another calibration" in cli("run", sweep, "--out", "run", status=2)
 
 
 @pytest.mark.parametrize("preset", PRESETS.values(), ids=PRESETS)

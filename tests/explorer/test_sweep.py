@@ -87,7 +87,7 @@ def test_another_spelling_is_the_same_sweep(sweep_with, change):
         ("[workload]", "[columns]\nPower_W = '1'\n[workload]", "already a column"),
         ("[workload]", "[columns]\n'a b' = '1'\n[workload]", "a column's name"),
         ("[workload]", "[columns]\na = 'a + 1'\n[workload]", "not a column"),
-        ("[workload]", "[[workload]]\nname = 'gemm'\n[[workload]]", "2 workloads"),
+        ("[workload]", "[[workload]]\nname = 'gemm'\n[[workload]]", "'label' is missing"),
         ("[workload]", "[workload", "not valid TOML.*line 5"),
         (AXIS, "group_by = ['family']", "belongs above"),
         (AXIS, f"{AXIS}\n[[space]]\npreset = 'tpu-v4'\n{AXIS}", r"repeats \[\[space\]\] 1"),
@@ -157,10 +157,15 @@ def test_ranking_by_one_chips_area_is_cautioned_when_chips_varies(sweep_with, ch
 
 @pytest.mark.parametrize(
     ("preset", "workload", "phase"),
-    [("groq-tsp", "llama-3-8b", "prefill"), ("tpu-v4", "llama-3-8b", "decode"), ("tpu-v4", "attention", "decode")],
+    [
+        ("groq-tsp", "llama-3-8b", "prefill"),
+        ("tpu-v4", "llama-3-8b", "decode"),
+        ("h100", "attention", "decode"),
+        ("h100", "llama-3.2-1b", "train"),
+    ],
 )
 def test_the_objectives_refused_as_null_are_those_the_models_leave_null(sweep_with, preset, workload, phase):
-    row = explorer.evaluate(preset, workload, phase=phase).iloc[0]
+    row = explorer.evaluate(preset, workload, phase=phase, numerical_error=True).iloc[0]
     refused = set()
     numbers = [name for name, metric in METRICS.items() if metric.kind in ("int", "float")]
     for name in numbers:
