@@ -49,11 +49,12 @@ class Planned(NamedTuple):
     machine: Machine
 
 
-@torch.no_grad()
 def evaluate(preset: Preset, workload: Workload, designs: Designs, *, compiled: bool = False) -> Columns:
     """Every metric, the resolved plan, and the knobs that follow another, as float64 [1 or D]."""
-    designs = with_coefficients(preset, _with_followers(workload, designs))
-    return _by_graph(partial(_evaluate_one_graph, preset, workload, compiled), designs, workload.graph_knobs)
+    # Inference mode makes small tensors a fifth quicker. A GPU's host copies need the version counts that it drops.
+    with torch.inference_mode() if designs["chips"].is_cpu else torch.no_grad():
+        designs = with_coefficients(preset, _with_followers(workload, designs))
+        return _by_graph(partial(_evaluate_one_graph, preset, workload, compiled), designs, workload.graph_knobs)
 
 
 def describe(preset: Preset, designs: Designs) -> Columns:
@@ -74,7 +75,7 @@ def summarize(workload: Workload, designs: Designs) -> dict[str, Any]:
     return summary_of(workload.name, work, all_weight_bytes(designs, work))
 
 
-def plan_designs(preset: Preset, workload: Workload, designs: Designs) -> Planned:
+def plan_designs(preset: Preset, workload: Workload, designs: Designs, compiled: bool = False) -> Planned:
     family, designs = preset.family, with_coefficients(preset, _with_followers(workload, designs))
     work = build(workload, designs)
     usable_bytes = family.capacity_bytes(designs) * (1 - family.code_share)
@@ -83,7 +84,7 @@ def plan_designs(preset: Preset, workload: Workload, designs: Designs) -> Planne
     problem = Problem(
         designs, work.outline(), activations_of(designs, work, tables), usable_bytes, by_heads, family.unfused
     )
-    plans = candidates(problem)
+    plans = candidates(problem, compiled)
     return Planned(work, tables, problem, plans, *_hardware(preset, designs, plans.chips))
 
 
@@ -156,7 +157,7 @@ def _hardware(preset: Preset, designs: Designs, chips: Tensor) -> tuple[Silicon,
 
 def _evaluate_one_graph(preset: Preset, workload: Workload, compiled: bool, designs: Designs) -> Columns:
     try:
-        work, tables, problem, plans, silicon, network, machine = plan_designs(preset, workload, designs)
+        work, tables, problem, plans, silicon, network, machine = plan_designs(preset, workload, designs, compiled)
     except TooManyPlans:
         longest = max(designs.values(), key=len)
         halves = torch.arange(len(longest), device=longest.device).chunk(2)

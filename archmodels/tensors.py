@@ -6,7 +6,8 @@ from typing import TypeAlias, TypeVar
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
+
+from archmodels.nests import put_together, take_apart
 
 Size: TypeAlias = float | Tensor  # a number, or one for each design
 Tree = TypeVar("Tree")
@@ -58,7 +59,9 @@ def ceil_share(whole: Size, parts: Size) -> Size:
 
 def take(tree: Tree, index: Tensor | slice) -> Tree:
     """Those designs of every [1 or D] tensor in a nest of tuples, lists and dicts."""
-    return tree_map_only(Tensor, lambda field: field if field.numel() == 1 else field[index], tree)  # type: ignore[no-any-return]
+    fields: list[Tensor] = []
+    outline = take_apart(tree, Tensor, fields)
+    return put_together(outline, (field if field.numel() == 1 else field[index] for field in fields))  # type: ignore[no-any-return]
 
 
 def distinct_settings(keys: Sequence[Tensor]) -> tuple[Tensor, Tensor]:

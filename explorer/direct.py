@@ -81,7 +81,7 @@ def _evaluate(subject: Subject, knobs: Mapping[str, object], device: str, compil
     )
     engine = Engine(device, compile, {subject.preset.family.name: count}, numerical_error=with_error)
     defaults = encode_fixed(subject.knobs, subject.values, engine.device)
-    chunk = engine.designs_per_chunk(subject)
+    chunk = engine.designs_per_chunk(subject) if count > 1 else 1  # sizing a chunk builds the workload
     tables, layout = [], layout_of(added_columns(subject.workload))
     for start in range(0, count, chunk):
         designs = defaults | {

@@ -5,12 +5,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import TreeSpec, tree_flatten, tree_unflatten
 
 from archmodels import native
 from archmodels.kernels import compiling
 from archmodels.kernels.cost import Kernel
 from archmodels.native import INDEX_MASK
+from archmodels.nests import Outline, put_together, take_apart
 
 EAGER_BLOCK_CELLS = {"cpu": 1 << 17, "cuda": 1 << 24}  # on a CPU, temporaries of this size stay in cache
 COMPILED_BLOCK_PAIRS = 1 << 20
@@ -41,7 +41,8 @@ def _choose(kernel: Kernel, arguments: Any, compiled: bool) -> Tensor:
 
     A compiled chooser therefore has one static shape, whatever the workload and the batch.
     """
-    fields, structure = tree_flatten(arguments)
+    fields: list[Tensor] = []
+    structure = take_apart(arguments, Tensor, fields)
     size = torch.Size((max(f.shape[0] for f in fields if f.dim() == 2), max(f.shape[-1] for f in fields)))
     device, pairs = fields[0].device, size.numel()
     if compiled:
@@ -66,10 +67,10 @@ def _candidate_table(kernel: Kernel, device: torch.device, dtype: torch.dtype) -
     return torch.tensor(kernel.candidates, dtype=dtype, device=device).T.contiguous()
 
 
-def _chooser(kernel: Kernel, structure: TreeSpec) -> compiling.Chooser:
+def _chooser(kernel: Kernel, structure: Outline) -> compiling.Chooser:
     def first_best(columns: Tensor, candidates: Tensor) -> Tensor:
         """[fields, pairs] and [tile fields, T, 1] to [pairs]."""
-        chip, shape, homes = tree_unflatten(columns.unsqueeze(1).unbind(), structure)
+        chip, shape, homes = put_together(structure, iter(columns.unsqueeze(1).unbind()))
         cycles = _fitting_cycles(kernel, chip, shape, homes, *candidates.unbind())
         # Positive floats order as their bits do, so one minimum finds the time and, among near-ties, the first tile.
         number = torch.arange(candidates.shape[1], dtype=torch.int32, device=columns.device).unsqueeze(1)
@@ -79,5 +80,5 @@ def _chooser(kernel: Kernel, structure: TreeSpec) -> compiling.Chooser:
 
 
 @cache
-def _compiled_chooser(kernel: Kernel, structure: TreeSpec) -> compiling.Chooser:
+def _compiled_chooser(kernel: Kernel, structure: Outline) -> compiling.Chooser:
     return compiling.compiled(_chooser(kernel, structure))

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from archmodels import native
 from archmodels.knobs import AUTO_CODE, Designs
 from archmodels.limits import Limit
 from archmodels.systems.knobs import DEGREES, MEASURE_OF_OBJECTIVE, MOST_CHIPS
@@ -46,6 +47,16 @@ class Candidates(NamedTuple):
     design: Tensor | None  # [P], ascending; None where each design has the one plan at its own place
 
 
+class _Cells(NamedTuple):
+    """The grid of plans, before any is widened: [G or 1, 1 or D]."""
+
+    chips: Tensor
+    legal: Tensor
+    free: Tensor  # whether the tensor split may yet take any width
+    needed: Tensor  # bytes of the fullest chip
+    usable: Tensor
+
+
 def plan_limits(problem: Problem, plan: Plan, chips: Tensor) -> list[Limit]:
     """But for memory."""
     split, shards = problem.work.sharding, plan.tensor_parallel
@@ -62,7 +73,7 @@ def plan_limits(problem: Problem, plan: Plan, chips: Tensor) -> list[Limit]:
     return limits
 
 
-def candidates(problem: Problem) -> Candidates:
+def candidates(problem: Problem, compiled: bool = False) -> Candidates:
     """Each design gets at least one plan: where none can work, the one that comes closest to fitting."""
     designs, work = problem.designs, problem.work
     given, chips = Plan(*(designs[knob.name] for knob in DEGREES)), designs["chips"]
@@ -78,21 +89,15 @@ def candidates(problem: Problem) -> Candidates:
     count = max(knob.numel() for knob in designs.values())
     grid, legal = _grid(problem, given, MOST_CHIPS if some_auto_chips else int(chips.max()), count)
     free = (given.tensor_parallel == AUTO_CODE) & (not problem.by_heads)
-    needed = problem.needed_bytes(grid)
+    cells = _Cells(grid.chips, legal, free, problem.needed_bytes(grid), problem.usable_bytes)
     if some_auto_chips:
-        chips = torch.where(chips == AUTO_CODE, _fewest_chips(problem, grid, legal, free, needed), chips)
+        chips = torch.where(chips == AUTO_CODE, _fewest_chips(problem, grid, cells, compiled), chips)
 
-    # The widest free split holds the most, so a row that fails with it can go. More replicas may yet rescue the others.
-    spare = floor_div(chips, grid.chips)
-    legal = legal & (spare >= 1)
-    widened = torch.where(free, spare.clamp(min=1), 1.0)
-    fullness = torch.where(legal, needed / (widened * problem.usable_bytes), torch.inf)
-    rescuable = (given.data_parallel == AUTO_CODE) & (spare >= 2) & ~free
-    promising = legal & ((fullness <= 1 + 1e-9) | rescuable)
+    promising = native.elementwise(_is_promising, compiled)(cells, chips, given.data_parallel == AUTO_CODE)
     design, row = promising.expand(-1, count).T.nonzero().unbind(1)
 
-    def at(cells: Tensor, row: Tensor, design: Tensor) -> Tensor:
-        return cells.expand(legal.shape[0], count)[row, design]
+    def at(degree: Tensor, row: Tensor, design: Tensor) -> Tensor:
+        return degree.expand(legal.shape[0], count)[row, design]
 
     plan, design = _widen(problem, given, chips, Plan(*(at(degree, row, design) for degree in grid)), design)
     fits = problem.at(design).needed_bytes(plan) <= take(problem.usable_bytes, design)
@@ -100,11 +105,33 @@ def candidates(problem: Problem) -> Candidates:
 
     (stranded,) = torch.where(torch.bincount(design, minlength=count) == 0)
     if len(stranded):
+        widened, fullness = _at_widest(cells, chips)
         closest = fullness.expand(-1, count)[:, stranded].argmin(0)
         widest = grid._replace(tensor_parallel=grid.tensor_parallel * widened)
         design, order = torch.cat([design, stranded]).sort(stable=True)
         plan = Plan(*(torch.cat([a, at(b, closest, stranded)])[order] for a, b in zip(plan, widest, strict=True)))
     return Candidates(chips, plan, None if len(design) == count else design)
+
+
+def _at_widest(cells: _Cells, chips: Tensor) -> tuple[Tensor, Tensor]:
+    """The widest free split of each row, which holds the most, and how full a chip then is."""
+    spare = floor_div(chips, cells.chips)
+    widened = torch.where(cells.free > 0, spare.clamp(min=1), 1.0)
+    return widened, torch.where(cells.legal * spare > 0, cells.needed / (widened * cells.usable), torch.inf)
+
+
+def _is_promising(cells: _Cells, chips: Tensor, any_replicas: Tensor) -> Tensor:
+    """A row that overflows at its widest can go, unless more replicas may yet rescue it."""
+    rescuable = (cells.legal * any_replicas > 0) & (cells.free == 0) & (chips >= 2 * cells.chips)
+    return (_at_widest(cells, chips)[1] <= 1 + 1e-9) | rescuable
+
+
+def _chips_that_hold(cells: _Cells) -> tuple[Tensor, Tensor]:
+    """Of each row: as it stands, and infinite unless it then fits."""
+    fullness = cells.needed / cells.usable
+    shards = torch.where(cells.free > 0, fullness.ceil(), 1.0)
+    chips = cells.chips * shards
+    return chips, torch.where((cells.legal > 0) & (fullness <= shards), chips, torch.inf)
 
 
 def _grid(problem: Problem, given: Plan, most_chips: int, count: int) -> tuple[Plan, Tensor]:
@@ -135,16 +162,14 @@ def _grid(problem: Problem, given: Plan, most_chips: int, count: int) -> tuple[P
     return plan, legal
 
 
-def _fewest_chips(problem: Problem, grid: Plan, legal: Tensor, free: Tensor, needed: Tensor) -> Tensor:
+def _fewest_chips(problem: Problem, grid: Plan, cells: _Cells, compiled: bool) -> Tensor:
     """Where no plan fits on any number of chips, those of the plan that comes closest."""
-    fullness = needed / problem.usable_bytes
-    shards = torch.where(free, fullness.ceil(), 1.0)
-    chips = grid.chips * shards
-    fewest = torch.where(legal & (fullness <= shards), chips, torch.inf).amin(0)
+    chips, if_it_fits = native.elementwise(_chips_that_hold, compiled)(cells)
+    fewest = if_it_fits.amin(0)
     if problem.by_heads:
-        fewest = torch.minimum(fewest, _fewest_with_replicas(problem, grid, legal, fewest))
+        fewest = torch.minimum(fewest, _fewest_with_replicas(problem, grid, cells.legal, fewest))
     if bool(fewest.isinf().any()):
-        closest = torch.where(legal, fullness, torch.inf).argmin(0, keepdim=True)
+        closest = torch.where(cells.legal, cells.needed / cells.usable, torch.inf).argmin(0, keepdim=True)
         fewest = torch.where(
             fewest.isinf(), chips.expand(-1, len(fewest)).gather(0, closest.expand(1, len(fewest)))[0], fewest
         )
