@@ -61,7 +61,12 @@ def take(tree: Tree, index: Tensor | slice) -> Tree:
     """Those designs of every [1 or D] tensor in a nest of tuples, lists and dicts."""
     fields: list[Tensor] = []
     outline = take_apart(tree, Tensor, fields)
-    return put_together(outline, (field if field.numel() == 1 else field[index] for field in fields))  # type: ignore[no-any-return]
+    return put_together(outline, (field if field.numel() == 1 else _at(field, index) for field in fields))  # type: ignore[no-any-return]
+
+
+def _at(field: Tensor, index: Tensor | slice) -> Tensor:
+    """On a CPU index_select is four times as fast as brackets."""
+    return field.index_select(0, index) if isinstance(index, Tensor) and index.dtype == torch.int64 else field[index]
 
 
 def distinct_settings(keys: Sequence[Tensor]) -> tuple[Tensor, Tensor]:

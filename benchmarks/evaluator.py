@@ -22,7 +22,7 @@ print(time.perf_counter() - started_s)
 
 
 def compile_s(preset: str, cache: str) -> float:
-    environment = os.environ | {"TORCHINDUCTOR_CACHE_DIR": cache}
+    environment = os.environ | {"XDG_CACHE_HOME": cache}
     return float(subprocess.check_output([sys.executable, "-c", COMPILE, preset], env=environment))
 
 
@@ -43,7 +43,7 @@ def main() -> None:
                 b.show(f"{family}, compiling with a warm cache, s", warm_s)
                 if compiled > eager:
                     b.show(f"{family}, designs that earn back a cold compile", cold_s / (1 / eager - 1 / compiled))
-        b.show("designs of a family, for each process, from which `auto` compiles", COMPILE_FROM_DESIGNS)
+        b.show("designs of a family, for each process, from which `auto` compiles", COMPILE_FROM_DESIGNS["cpu"])
         started_s = time.perf_counter()
         imports = subprocess.run([sys.executable, "-X", "importtime", "-m", "explorer", "--help"], capture_output=True)
         b.show("archsweep --help, s", time.perf_counter() - started_s)

@@ -7,8 +7,6 @@ import subprocess
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
-from unittest import mock
 
 import numpy as np
 import torch
@@ -16,7 +14,7 @@ from torch import Tensor
 
 from archmodels.families.tsp.chip import Tsp
 from archmodels.families.tsp.kernels import KERNELS
-from archmodels.kernels import tiling
+from archmodels.kernels.tiling import best_tile
 from archmodels.workloads.operators import Gemm
 from benchmarks.figures import bench, best_cpu_s
 
@@ -48,7 +46,7 @@ GEMM_FIELDS = {
     "epilogue_ops": (0, 8),
     "side_bytes": (0, 2),
 }
-CALLS = 64
+PAIRS, CALLS = 1 << 17, 4  # about a chunk's
 NEAR_TIE = 2e-5  # the choice drops a time's last six bits, and rounding may fall on either side of them
 
 
@@ -76,45 +74,25 @@ def in_c(fields: dict[str, Tensor], folder: Path) -> Callable[[], Tensor]:
     return call
 
 
-def in_torch(arguments: Any, *, compiled: bool) -> Callable[[], Tensor]:
-    """The kernel alone. Like the C, it is given its fields already laid out in float32."""
-    name, calls = "_compiled_chooser" if compiled else "_chooser", []
-    make = getattr(tiling, name)
-
-    def recording(*key: Any) -> Callable[..., Tensor]:
-        def chooser(*tensors: Tensor) -> Tensor:
-            calls.append(partial(make(*key), *(tensor.contiguous() for tensor in tensors)))
-            return calls[-1]()
-
-        return chooser
-
-    with mock.patch.object(tiling, name, recording):
-        tiling._choose(KERNELS[Gemm], arguments, compiled)
-    return lambda: torch.cat([call().flatten() for call in calls])
-
-
 def main() -> None:
     with bench(__doc__) as b:
-        kernel, pairs = KERNELS[Gemm], tiling.COMPILED_BLOCK_PAIRS["cpu"]
-        fields, unused = random_fields(pairs), torch.ones(pairs, dtype=torch.float64)
+        kernel, fields, unused = KERNELS[Gemm], random_fields(PAIRS), torch.ones(1, dtype=torch.float64)
         chip, op = (kind(*(fields.get(name, unused)[None] for name in kind._fields)) for kind in (Tsp, Gemm))
+        # Ours are timed whole: from float64 fields to the tile's own. The C is given float32, and returns a number.
         ways = {"C": in_c(fields, b.work)}
-        ways |= {"compiled": in_torch((chip, op, ()), compiled=True), "eager": in_torch((chip, op, ()), compiled=False)}
-
-        def cycles(way: str) -> Tensor:
-            tile = torch.tensor(kernel.candidates).double()[ways[way]().long()].T
-            return kernel.cost(chip, op, (), type(kernel.candidates[0])(*tile)).cycles
-
-        same = ways["C"]() == ways["compiled"]()
-        b.show(
-            f"of {pairs:,} random products, % with the same tile in C", 100 * same.double().mean().item(), least=99.5
-        )
-        apart = (cycles("C") / cycles("compiled") - 1).abs() > NEAR_TIE
-        b.show("  others that are not ties", int(apart.sum()), most=0)
+        ways |= {
+            how: partial(best_tile, kernel, chip, op, (), compiled=how == "compiled") for how in ("compiled", "eager")
+        }
+        ours = ways["compiled"]()
+        theirs = type(ours)(*torch.tensor(kernel.candidates).double()[ways["C"]().long()].T.unsqueeze(1))
+        same = (torch.cat(ours) == torch.cat(theirs)).all(0).double().mean().item()
+        b.show(f"of {PAIRS:,} random products, % with the same tile in C", 100 * same, least=99.5)
+        apart = kernel.cost(chip, op, (), theirs).cycles / kernel.cost(chip, op, (), ours).cycles - 1
+        b.show("  others that are not ties", int((apart.abs() > NEAR_TIE).sum()), most=0)
         seconds = {}
         for name, way in ways.items():
             seconds[name] = best_cpu_s(lambda way=way: [way() for _ in range(CALLS)], repeats=5)
-            cells = CALLS * pairs * len(kernel.candidates)
+            cells = CALLS * PAIRS * len(kernel.candidates)
             b.show(f"{name}, millions of tiles costed a second", cells / seconds[name] / 1e6)
         b.show("compiled time over the C's", seconds["compiled"] / seconds["C"], most=3)
 

@@ -14,7 +14,7 @@ from archmodels.networks.knobs import TOPOLOGY
 from archmodels.networks.network import Domain, Inventory, Ports, Stage, switched, within
 from archmodels.networks.server import meshes, switches
 from archmodels.networks.torus import torus
-from archmodels.tensors import ceil_div, round_up
+from archmodels.tensors import ceil_div, fixed_value, round_up
 
 DOMAINS: dict[str, Callable[[Designs, Tensor, Ports], Domain]] = {
     "ring": partial(torus, 1),
@@ -34,6 +34,7 @@ class Network(NamedTuple):
     launch_s: Tensor
     efficiency: Tensor
     bulk_latency_factor: Tensor
+    has_protocols: bool  # false if no design's factor is above 1
 
     def stages(self, members: Tensor, stride: Tensor) -> list[Stage]:
         """For a group of every `stride`-th chip, nearest tier first."""
@@ -57,6 +58,7 @@ def network_of(designs: Designs, chips: Tensor, ports: Ports) -> Network:
         launch_s=designs["collective_launch_s"],
         efficiency=designs["link_efficiency"],
         bulk_latency_factor=designs["bulk_latency_factor"],
+        has_protocols=fixed_value(designs["bulk_latency_factor"]) != 1,
     )
 
 

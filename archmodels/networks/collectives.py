@@ -27,7 +27,7 @@ def collective_s(network: Network, name: str, size: Tensor, members: Tensor, str
     stages, algorithm, bulk = network.stages(members, stride), ALGORITHMS[name], network.bulk_latency_factor
     # A protocol trades latency for rate. Scaling its latency is the same as scaling the size the other way.
     protocols = [(bulk, 1.0)]
-    if bulk.numel() > 1 or bulk.item() > 1:
+    if network.has_protocols:
         word_share = EXCHANGE_WORD_FLAG_RATE_SHARE if name == "all-to-all" else WORD_FLAG_RATE_SHARE
         protocols += [(bulk.sqrt(), LINE_FLAG_RATE_SHARE), (torch.ones_like(bulk), word_share)]
     copy_s = size * (stages[0].copy_s_per_byte * (name != "point-to-point") / (members * network.efficiency))

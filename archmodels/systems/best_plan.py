@@ -44,4 +44,4 @@ def best_plan_columns(
         score <= best[design] * (1 + NEAR_TIE), torch.arange(len(design), device=design.device), len(design)
     )
     first = position.new_full((count,), len(design)).scatter_reduce_(0, design, position, "amin")
-    return {name: column[first] for name, column in columns.items()}
+    return {name: column.index_select(0, first) for name, column in columns.items()}

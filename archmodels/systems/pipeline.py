@@ -34,7 +34,7 @@ class Run(NamedTuple):
     def seconds_by_unit(self) -> Tensor:
         """[units, 1 or D]: the time that each unit limits. What none claims is latency."""
         trip, waits = self.trip, self.waits
-        claimed_s = torch.minimum(trip.busy_s, trip.seconds) * self.visits[self.class_of_line]
+        claimed_s = torch.minimum(trip.busy_s, trip.seconds) * self.visits.index_select(0, self.class_of_line)
         by_unit = claimed_s.new_zeros(len(UNIT_CODES), len(self.latency_s))
         for units, seconds in ((trip.unit, claimed_s), (waits.unit, waits.seconds)):
             by_unit.scatter_add_(0, units.long().expand(-1, by_unit.shape[1]), seconds.expand(-1, by_unit.shape[1]))

@@ -101,7 +101,7 @@ def candidates(problem: Problem, compiled: bool = False) -> Candidates:
 
     plan, design = _widen(problem, given, chips, Plan(*(at(degree, row, design) for degree in grid)), design)
     fits = problem.at(design).needed_bytes(plan) <= take(problem.usable_bytes, design)
-    plan, design = Plan(*(degree[fits] for degree in plan)), design[fits]
+    plan, design = _rows(plan, design, fits.nonzero().squeeze(1))
 
     (stranded,) = torch.where(torch.bincount(design, minlength=count) == 0)
     if len(stranded):
@@ -200,7 +200,8 @@ def _widen(problem: Problem, given: Plan, chips: Tensor, plan: Plan, design: Ten
         _refuse_beyond_memory(int(counts.sum()), len(design) > 0 and bool(design[0] != design[-1]))
         source = torch.repeat_interleave(counts)
         number = torch.arange(1, len(source) + 1, device=source.device) - (counts.cumsum(0) - counts)[source]
-        return change(Plan(*(degree[source] for degree in plan)), source, number.to(chips.dtype)), design[source]
+        rows, owners = _rows(plan, design, source)
+        return change(rows, source, number.to(chips.dtype)), owners
 
     if not problem.by_heads:
         free, spare = take(given.tensor_parallel, design) == AUTO_CODE, floor_div(take(chips, design), plan.chips)
@@ -240,7 +241,11 @@ def _widen(problem: Problem, given: Plan, chips: Tensor, plan: Plan, design: Ten
     plan, design = each_of(counts, with_replicas)
     new = torch.ones_like(design, dtype=torch.bool)
     new[1:] = torch.stack([column[1:] != column[:-1] for column in (*plan, design)]).any(0)
-    return Plan(*(degree[new] for degree in plan)), design[new]
+    return _rows(plan, design, new.nonzero().squeeze(1))
+
+
+def _rows(plan: Plan, design: Tensor, index: Tensor) -> tuple[Plan, Tensor]:
+    return Plan(*(degree.index_select(0, index) for degree in plan)), design.index_select(0, index)
 
 
 def _refuse_beyond_memory(rows: int, divisible: bool) -> None:

@@ -86,7 +86,8 @@ def test_choosing_a_plan_does_read_the_device(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("system", ["chips = 1", PLAN, "chips = [4, 8]"], ids=["one", "planned", "auto"])
-def test_host_copies_change_no_result(tmp_path, system):
+def test_host_copies_change_no_result(tmp_path, monkeypatch, system):
+    monkeypatch.setattr(torch, "inference_mode", torch.no_grad)  # as on a GPU
     evaluator = ChunkEvaluator(Job(sweep_of(tmp_path, "tpu-v4", "'llama-3-8b'", system), "cpu", "off"))
     plain = evaluator.launch(Chunk(0, range(200)))[0].columns
     with HostCopies():
