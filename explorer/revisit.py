@@ -98,7 +98,7 @@ def _holds(space: Space, row: Row, fixed: Mapping[str, Value]) -> bool:
 def _values(space: Space, row: Row) -> dict[str, Value]:
     values = dict(space.fixed)
     for axis in space.axes:
-        value = row[axis.knob.name]
+        value: Any = row.get(axis.knob.name)  # a degree is null where several workloads chose differently
         # A row holds what `auto` came to.
         was_auto = isinstance(axis, Listed) and AUTO in axis.values and value not in axis.values
         values[axis.knob.name] = AUTO if was_auto else value

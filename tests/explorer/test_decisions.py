@@ -241,3 +241,12 @@ def test_a_design_at_the_edge_of_a_constraint_stays_on_the_front_half_the_time(c
     assert front["front_chance"][16] > 0.9 and 0.3 < front["front_chance"][48] < 0.6
     for name in ("latency_s", "cost_usd"):
         assert (front[f"{name}_low"] < front[name]).all() and (front[name] < front[f"{name}_high"]).all()
+
+
+def test_a_report_marks_a_real_system_whose_workloads_choose_different_plans(cli, tmp_path):
+    workloads = "".join(f'[[workload]]\nname = "gemm"\nlabel = "m{m}"\nm = {m}\n' for m in (1, 16384))
+    space = '[[space]]\npreset = "h100-node"\nm1_n = 8\nm1_k = 8\ntensor_parallel = [1, 2]\n'
+    (tmp_path / "mix.toml").write_text(workloads + space)
+    explorer.run("mix.toml", "mixed")
+    assert "tensor_parallel" not in json.loads((tmp_path / "mixed/manifest.json").read_text())["real_chips"][0]
+    assert "report.html" in cli("report", "mixed")
