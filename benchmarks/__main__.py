@@ -23,8 +23,7 @@ def main() -> None:
     failed = []
     for name in given.names or known:
         print(f"\n{name}", flush=True)
-        takes_options = "benchmarks.figures" in (HERE / f"{name}.py").read_text(encoding="utf-8")
-        command = [sys.executable, "-m", f"benchmarks.{name}", *(shared if takes_options else [])]
+        command = [sys.executable, "-m", f"benchmarks.{name}", *shared]
         started_s = time.monotonic()
         if subprocess.run(command, cwd=HERE.parent, env=os.environ | {"OMP_NUM_THREADS": "1"}).returncode:
             failed.append(name)

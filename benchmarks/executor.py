@@ -1,8 +1,9 @@
-"""How much faster the executor runs 256 designs as one batch than one by one: python benchmarks/executor.py"""
+"""How much faster the executor runs 256 designs as one batch than one by one."""
 
 import math
 import time
 from collections.abc import Callable
+from itertools import product
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from archmodels.execution.jobs import take
 from archmodels.presets import PRESETS
 from archmodels.verification.check import check, draw_problem, predict
 from archmodels.workloads.layers import LAYER_NORM, Layers
+from benchmarks.figures import bench, best_cpu_s
 
 DESIGNS = 256
 LARGEST = 128
@@ -30,15 +32,6 @@ OPERATORS: dict[str, Callable[[Layers, int, int, int], Any]] = {
 }
 
 
-def cpu_seconds(run: Callable[[], object], repeats: int) -> float:
-    times = []
-    for _ in range(repeats):
-        start = time.process_time()
-        run()
-        times.append(time.process_time() - start)
-    return min(times)
-
-
 def measure(name: str, operator: Callable[[Layers, int, int, int], Any], sizes: list[int]) -> tuple[float, float]:
     """Seconds for the batch, and for its designs one by one. Choosing tiles and torch's own result are left out."""
     preset, generator = PRESETS[name], torch.Generator().manual_seed(0)
@@ -54,21 +47,23 @@ def measure(name: str, operator: Callable[[Layers, int, int, int], Any], sizes: 
         raise SystemExit(f"{name}: the batch gives a wrong output")
     chip, tile = predicted.chip, predicted.tile
     alone = [(take(chip, index), take(tile, index)) for index in torch.arange(DESIGNS).split(1)]
-    together_s = cpu_seconds(lambda: execute(family.name, chip, tile, problem), 2)
-    return together_s, cpu_seconds(lambda: [execute(family.name, *design, problem) for design in alone], 1)
+    together_s = best_cpu_s(lambda: execute(family.name, chip, tile, problem), repeats=2)
+    started_s = time.process_time()
+    for design in alone:
+        execute(family.name, *design, problem)
+    return together_s, time.process_time() - started_s
 
 
 def main() -> None:
-    torch.set_num_threads(1)
-    drawn = torch.randint(1, LARGEST + 1, (SHAPES, 3), generator=torch.Generator().manual_seed(0)).tolist()
-    print(f"fp16 on {DESIGNS} designs. m, n and k: {drawn}. The last column has all three at {LARGEST}.")
-    print(f"{'':26}{'batch, ms':>10}{'one by one':>12}{'ratio':>8}{'largest':>9}")
-    for preset in AXES:
-        for label, operator in OPERATORS.items():
+    with bench(__doc__) as b:
+        generator = torch.Generator().manual_seed(0)
+        drawn = torch.randint(1, LARGEST + 1, (b.sized(SHAPES), 3), generator=generator).tolist()
+        print(f"  fp16 on {DESIGNS} designs. m, n and k: {drawn}")
+        for preset, (label, operator) in product(AXES, OPERATORS.items()):
             together_s, alone_s = map(sum, zip(*(measure(preset, operator, sizes) for sizes in drawn), strict=True))
-            largest = measure(preset, operator, [LARGEST] * 3)
-            times = f"{together_s * 1e3:10.0f}{alone_s * 1e3:12.0f}"
-            print(f"{preset:14}{label:12}{times}{alone_s / together_s:8.1f}{largest[1] / largest[0]:9.1f}", flush=True)
+            b.show(f"{preset}, {label}: one by one over one batch, time", alone_s / together_s, least=10)
+            together_s, alone_s = measure(preset, operator, [LARGEST] * 3)
+            b.show(f"  with m, n and k all {LARGEST}", alone_s / together_s)
 
 
 if __name__ == "__main__":

@@ -1,17 +1,14 @@
-"""How the cost of importing and evaluating an ONNX graph grows with its nodes. Run: python -m benchmarks.graphs"""
+"""How the cost of importing and evaluating an ONNX graph grows with its nodes."""
 
-import tempfile
-import time
 from pathlib import Path
 
 import onnx
 from onnx import TensorProto, helper
 
 import explorer
+from benchmarks.figures import bench, best_cpu_s
 
 SIZES = (1_000, 10_000)
-MOST_RATIO = 12.0
-TRIALS = 3
 
 
 def write_chain(path: Path, nodes: int, *, distinct: bool) -> None:
@@ -27,29 +24,16 @@ def write_chain(path: Path, nodes: int, *, distinct: bool) -> None:
     onnx.save(helper.make_model(helper.make_graph(steps, "chain", [first], [last], weights)), path)
 
 
-def least_seconds(path: Path) -> float:
-    times = []
-    for _ in range(TRIALS):
-        start = time.process_time()
-        explorer.evaluate("tpu-v4", path, device="cpu")
-        times.append(time.process_time() - start)
-    return min(times)
-
-
 def main() -> None:
-    ratios = []
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "chain.onnx"
+    with bench(__doc__) as b:
+        path = b.work / "chain.onnx"
         for distinct in (False, True):
             seconds = []
             for nodes in SIZES:
                 write_chain(path, nodes, distinct=distinct)
-                seconds.append(least_seconds(path))
-            ratios.append(seconds[1] / seconds[0])
-            timings = ", ".join(f"{nodes:,} nodes {time_s:.2f} s" for nodes, time_s in zip(SIZES, seconds, strict=True))
-            print(f"{'distinct' if distinct else 'repeated'} layers: {timings}; ratio {ratios[-1]:.1f}")
-    if max(ratios) > MOST_RATIO:
-        raise SystemExit(f"Ten times the nodes must cost at most {MOST_RATIO:g} times as much.")
+                seconds.append(best_cpu_s(lambda: explorer.evaluate("tpu-v4", path, device="cpu")))
+            b.show(f"{SIZES[0]:,} nodes, {'distinct' if distinct else 'repeated'} layers, s", seconds[0])
+            b.show(f"  {SIZES[1]:,} nodes, over that time", seconds[1] / seconds[0], most=12)
 
 
 if __name__ == "__main__":

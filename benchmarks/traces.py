@@ -1,18 +1,15 @@
-"""What a trace costs a sweep, and what its ids cost the chip. Run: python benchmarks/traces.py"""
+"""What a trace costs a sweep, and what its ids cost the chip."""
 
-import tempfile
-import time
 from itertools import product
 from pathlib import Path
 
 import numpy as np
 
 import explorer
+from benchmarks.figures import bench, best_cpu_s
 
 IDS, IDS_PER_SAMPLE, ROWS = 1_000_000, 32, 10_000_000
 LAYOUTS = np.array(list(product((1, 2, 4, 6), (4, 8, 12, 16), (32, 64))))  # cores, tiles of a core, channels
-MOST_RATIO = 3.0
-REPEATS = 3
 
 
 def evaluation_s(trace: Path, designs: int) -> float:
@@ -27,9 +24,9 @@ def evaluation_s(trace: Path, designs: int) -> float:
         "sparse_requests_in_flight": rng.integers(4, 129, designs),
         "spmem_mib": rng.uniform(0.5, 8, designs),
     }
-    start = time.process_time()
-    explorer.evaluate("tpu-v4", "embedding", trace=trace, device="cpu", **knobs)
-    return time.process_time() - start
+    return best_cpu_s(
+        lambda: explorer.evaluate("tpu-v4", "embedding", trace=trace, device="cpu", compile="off", **knobs)
+    )
 
 
 def main() -> None:
@@ -39,18 +36,18 @@ def main() -> None:
         "one tile": np.arange(IDS) * 64,
         "one id": np.full(IDS, 7),
     }
-    with tempfile.TemporaryDirectory() as folder:
-        paths = {name: Path(folder) / f"{name}.npy" for name in traces}
+    with bench(__doc__) as b:
+        paths = {name: b.work / f"{name}.npy" for name in traces}
         for name, ids in traces.items():
             np.save(paths[name], ids.reshape(-1, IDS_PER_SAMPLE))
-        few, many = (min(evaluation_s(paths["zipf"], count) for _ in range(REPEATS)) for count in (100, 10_000))
+        few_s, many_s = (evaluation_s(paths["zipf"], count) for count in (100, 10_000))
+        b.show(f"{IDS:,} ids, {len(LAYOUTS)} layouts, 100 designs, s", few_s)
+        b.show("  10,000 designs, over that time", many_s / few_s, most=3)
         rows = explorer.evaluate("tpu-v4", "embedding", trace=list(paths.values())).set_axis(list(traces))
-    print(f"{IDS:,} ids, {len(LAYOUTS)} layouts: 100 designs {few:.2f} s, 10,000 designs {many:.2f} s")
-    print(f"ratio {many / few:.2f} (at most {MOST_RATIO:g})\n")
-    rows["over_even"] = rows.latency_s / rows.latency_s["even"]
-    print(rows[["latency_s", "over_even", "tile_utilization", "channel_utilization"]].to_string())
-    if many / few > MOST_RATIO:
-        raise SystemExit("The cost of a trace grows with the number of designs.")
+        for name, row in rows.iterrows():
+            b.show(f"{name}: latency over an even trace's", row.latency_s / rows.latency_s["even"])
+            b.show("  tile_utilization", row.tile_utilization)
+            b.show("  channel_utilization", row.channel_utilization)
 
 
 if __name__ == "__main__":
