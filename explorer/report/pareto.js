@@ -112,7 +112,8 @@ function paretoTraces(report, x, y, colour, isCategory) {
     const marks = real.filter(({ row }) => row.preset === design.row.preset);
     const isOwn = (name) => 2 * marks.filter(({ row }) => row[name] === design.row[name]).length <= marks.length;
     const settings = report.settings.filter(isOwn).map((name) => `${name} = ${design.row[name]}`);
-    return [design.row.preset, ...settings].map(inert).join("<br>");
+    // Plotly does not keep long labels apart, and the hover has every setting.
+    return [design.row.preset, ...(settings.length > 1 ? [] : settings)].map(inert).join("<br>");
   });
   // Neighbours along x take turns above and below.
   const byX = [...real].sort((a, b) => a.row[x] - b.row[x]);
