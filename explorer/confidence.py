@@ -6,13 +6,17 @@ import numpy as np
 import pandas as pd
 import torch
 
+from archmodels import evaluation
+from archmodels.presets import PRESETS
 from archmodels.systems.knobs import DEGREES
 from archmodels.uncertainty import draw
 from explorer.design import Design, batches, engine_for
 from explorer.front import undominated
 from explorer.goals import Goals
+from explorer.values import encode_fixed
 
 DRAWS = 128
+MOST_CANDIDATES = 64 * DRAWS
 INTERVAL = {"low": 0.05, "high": 0.95}  # quantiles
 
 
@@ -43,12 +47,28 @@ def confidence(front: pd.DataFrame, designs: Sequence[Design], goals: Goals) -> 
     return pd.DataFrame(columns).assign(feasible_chance=feasible.mean(axis=1), front_chance=stays.mean(axis=1))
 
 
+def _possible_worlds(designs: Sequence[Design]) -> tuple[int, torch.Tensor]:
+    """How many candidates to draw, and which to keep: those in which the real chips behind these designs can exist."""
+    presets = (design.subject.preset for design in designs)
+    real = {preset.name if preset.name in PRESETS else preset.chip for preset in presets} & PRESETS.keys()
+    candidates = DRAWS
+    while True:
+        possible = torch.ones(candidates, dtype=torch.bool)
+        for preset in map(PRESETS.__getitem__, real):
+            codes = encode_fixed(preset.knobs, preset.values, torch.device("cpu"))
+            possible &= evaluation.describe(preset, codes | draw(preset, candidates))["feasible"] > 0
+        if possible.sum() >= DRAWS or candidates >= MOST_CANDIDATES:
+            return candidates, possible.argsort(descending=True, stable=True)[:DRAWS]
+        candidates += candidates // 2
+
+
 def _evaluate_draws(designs: Sequence[Design], goals: Goals, names: Sequence[str]) -> np.ndarray:
     """[designs, draws, names]"""
     engine, drawn = engine_for(goals), np.empty((len(designs), DRAWS, len(names)))
+    candidates, kept = _possible_worlds(designs)
     for places, subject, codes in batches(designs, copies=DRAWS):
         count = len(places) * DRAWS
-        estimates = {name: values.repeat(len(places)) for name, values in draw(subject.preset, DRAWS).items()}
+        estimates = {name: each[kept].repeat(len(places)) for name, each in draw(subject.preset, candidates).items()}
         columns = goals.judge(engine.evaluate(subject, codes | estimates, 0, count))
         chosen = torch.stack([columns[name].expand(count) for name in names], dim=-1)
         drawn[places] = chosen.view(len(places), DRAWS, -1).numpy()

@@ -250,3 +250,12 @@ def test_a_report_marks_a_real_system_whose_workloads_choose_different_plans(cli
     explorer.run("mix.toml", "mixed")
     assert "tensor_parallel" not in json.loads((tmp_path / "mixed/manifest.json").read_text())["real_chips"][0]
     assert "report.html" in cli("report", "mixed")
+
+
+def test_a_real_chip_can_be_built_in_every_draw_and_a_larger_one_cannot(cli, tmp_path):
+    (tmp_path / "real.toml").write_text(
+        'workload = "gemm"\ngroup_by = ["sms"]\n[[space]]\npreset = "h100"\nsms = [132, 136]'
+    )
+    explorer.run("real.toml", "real")
+    chance = {row["sms"]: row["feasible_chance"] for row in cli("pareto", "real", "--confidence", "--json")}
+    assert chance[132] == 1 and 0.5 < chance[136] < 1
