@@ -36,6 +36,14 @@ def test_a_second_bank_pays_only_where_slices_rather_than_streams_bind():
     assert speedup(44) == pytest.approx(1) and speedup(12) > 1.1
 
 
+def test_a_second_vector_unit_that_llama_leaves_idle_pays_for_vector_work():
+    def speedup(workload, **knobs):
+        one, two = explorer.evaluate("ascend-910b", workload, vector_units_per_core=[1, 2], **knobs).latency_s
+        return one / two
+
+    assert speedup("llama-3-8b", batch=16) < 1.05 and speedup("gelu", m=8192, n=8192, ai_cores=4) > 1.5
+
+
 def test_links_and_sparse_cores_that_a_search_drops_are_needed_elsewhere():
     assert explorer.evaluate("tpu-v4", "llama-2-70b", chips=8, ici_links=0).reason[0] == "links"
     without, with_them = explorer.evaluate("tpu-v4", "dlrm", sparse_cores=[0, 4]).samples_per_s
