@@ -13,6 +13,7 @@ from archmodels.limits import verdict
 from archmodels.metrics import METRICS, SPEC_SHEET
 from archmodels.networks.cluster import inventory, network_of
 from archmodels.networks.network import Inventory, Ports
+from archmodels.physical.ownership import ONLY_MONEY
 from archmodels.physical.silicon import Silicon, price
 from archmodels.presets import Preset
 from archmodels.systems.best_plan import best_plan_columns
@@ -21,10 +22,10 @@ from archmodels.systems.memory import activations_of, all_weight_bytes
 from archmodels.systems.outcome import Machine, planned_work
 from archmodels.systems.plan import Plan
 from archmodels.systems.planner import Candidates, Problem, TooManyPlans, candidates
-from archmodels.systems.rates import all_macs, rates
+from archmodels.systems.rates import all_macs, rates, usd_per_million_tokens
 from archmodels.systems.spec_sheet import network_power_w, spec_sheet
 from archmodels.systems.timeline import shares_of
-from archmodels.tensors import take
+from archmodels.tensors import distinct_settings, take
 from archmodels.workloads.operators import Work, Workload
 from archmodels.workloads.summary import summary_of
 from archmodels.workloads.tables import Table, fuse, tabulate
@@ -54,7 +55,7 @@ def evaluate(preset: Preset, workload: Workload, designs: Designs, *, compiled: 
     # Inference mode makes small tensors a fifth quicker. A GPU's host copies need the version counts that it drops.
     with torch.inference_mode() if designs["chips"].is_cpu else torch.no_grad():
         designs = with_coefficients(preset, _with_followers(workload, designs))
-        return _by_graph(partial(_evaluate_one_graph, preset, workload, compiled), designs, workload.graph_knobs)
+        return _by_graph(partial(_sharing_work, preset, workload, compiled), designs, workload.graph_knobs)
 
 
 def describe(preset: Preset, designs: Designs) -> Columns:
@@ -153,6 +154,18 @@ def _hardware(preset: Preset, designs: Designs, chips: Tensor) -> tuple[Silicon,
     parts = inventory(network, designs, chips)
     idle_w = chips * silicon.power.idle_w + network_power_w(designs, parts)
     return silicon, parts, Machine(chips, network, silicon.power.joules_per_action, idle_w)
+
+
+def _sharing_work(preset: Preset, workload: Workload, compiled: bool, designs: Designs) -> Columns:
+    """Designs that differ only in money run alike, so one is evaluated and each is priced. A GPU would wait to see."""
+    varied = {name for name, codes in designs.items() if codes.numel() > 1}
+    if not (varied & ONLY_MONEY and varied - ONLY_MONEY and designs["chips"].is_cpu):
+        return _evaluate_one_graph(preset, workload, compiled, designs)
+    which, distinct = distinct_settings([designs[name] for name in sorted(varied - ONLY_MONEY)])
+    columns = take(_evaluate_one_graph(preset, workload, compiled, take(designs, distinct)), which)
+    silicon, network, _ = _hardware(preset, designs, columns["chips"])
+    sheet = spec_sheet(designs, silicon, columns["chips"], network)
+    return columns | sheet | {"usd_per_million_tokens": usd_per_million_tokens(sheet, columns["tokens_per_s"])}
 
 
 def _evaluate_one_graph(preset: Preset, workload: Workload, compiled: bool, designs: Designs) -> Columns:

@@ -1,6 +1,7 @@
 """The best tile for each design and operator, by timing every candidate in float32."""
 
-from functools import cache
+from functools import cache, reduce
+from operator import and_
 from typing import Any
 
 import torch
@@ -23,17 +24,15 @@ def best_tile(kernel: Kernel, chip: Any, shape: Any, homes: Any, *, compiled: bo
         return first
     candidates = _candidate_table(kernel, device, torch.float64)
     if compiled and device.type == "cpu":
-        return type(first)(*native.first_least(_fitting_cycles, (kernel, chip, shape, homes), candidates))
+        return type(first)(*native.first_least(_fit_and_cycles, (kernel, chip, shape, homes), candidates))
     index = _choose(kernel, (chip, shape, homes), compiled)
     return type(first)(*(field[index] for field in candidates))
 
 
-def _fitting_cycles(kernel: Kernel, chip: Any, shape: Any, homes: Any, *tile: Tensor) -> Tensor:
+def _fit_and_cycles(kernel: Kernel, chip: Any, shape: Any, homes: Any, *tile: Tensor) -> tuple[Tensor, Tensor]:
     cost = kernel.cost(chip, shape, homes, type(kernel.candidates[0])(*tile))
-    cycles = cost.cycles
-    for buffer in cost.buffers:
-        cycles = torch.where(buffer.needed <= buffer.available, cycles, torch.inf)
-    return cycles
+    each = [buffer.needed <= buffer.available for buffer in cost.buffers]
+    return reduce(and_, each) if each else cost.cycles.new_ones(1, dtype=torch.bool), cost.cycles
 
 
 def _choose(kernel: Kernel, arguments: Any, compiled: bool) -> Tensor:
@@ -71,7 +70,7 @@ def _chooser(kernel: Kernel, structure: Outline) -> compiling.Chooser:
     def first_best(columns: Tensor, candidates: Tensor) -> Tensor:
         """[fields, pairs] and [tile fields, T, 1] to [pairs]."""
         chip, shape, homes = put_together(structure, iter(columns.unsqueeze(1).unbind()))
-        cycles = _fitting_cycles(kernel, chip, shape, homes, *candidates.unbind())
+        cycles = torch.where(*_fit_and_cycles(kernel, chip, shape, homes, *candidates.unbind()), torch.inf)
         # Positive floats order as their bits do, so one minimum finds the time and, among near-ties, the first tile.
         number = torch.arange(candidates.shape[1], dtype=torch.int32, device=columns.device).unsqueeze(1)
         return ((cycles.view(torch.int32) & ~INDEX_MASK) | number).amin(0) & INDEX_MASK

@@ -17,6 +17,7 @@ from archmodels.nests import Outline, put_together, take_apart
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+Timer = Callable[..., tuple[Tensor, Tensor]]  # whether a candidate fits, and its time
 
 
 class Loop(NamedTuple):
@@ -47,8 +48,8 @@ def elementwise(function: Callable[Arguments, Result], compiled: bool) -> Callab
     return call if compiled else function
 
 
-def first_least(time_of: Callable[..., Tensor], arguments: tuple[Any, ...], candidates: Tensor) -> list[Tensor]:
-    """Of float64 [fields, T] candidates, the first whose `time_of(*arguments, *fields)` is least in float32."""
+def first_least(time_of: Timer, arguments: tuple[Any, ...], candidates: Tensor) -> list[Tensor]:
+    """Of float64 [fields, T] candidates, the fastest in float32 that fits, by `time_of(*arguments, *fields)`."""
     leaves: list[Tensor | float] = []
     outline, inputs = take_apart(arguments, (Tensor, float), leaves), _doubles(leaves)
     shapes = {tensor.shape for tensor in inputs}
@@ -75,11 +76,12 @@ def _elementwise_loop(function: Callable[..., Any], outline: Outline, inputs: in
 
 
 @cache
-def _search_loop(time_of: Callable[..., Tensor], outline: Outline, inputs: int, fields: int) -> Callable[..., None]:
+def _search_loop(time_of: Timer, outline: Outline, inputs: int, fields: int) -> Callable[..., None]:
     recorder = Recorder(inputs + fields, torch.float32)
     with recorder:
-        time = time_of(*put_together(outline, iter(recorder.inputs)), *recorder.inputs[inputs:])
-    return load(search_source(list(recorder.numbers), inputs + fields, fields, recorder.operand(time)))
+        fits, time = time_of(*put_together(outline, iter(recorder.inputs)), *recorder.inputs[inputs:])
+    steps = list(recorder.numbers)
+    return load(search_source(steps, inputs + fields, fields, recorder.operand(fits), recorder.operand(time)))
 
 
 def _doubles(leaves: Sequence[Tensor | float]) -> list[Tensor]:

@@ -16,7 +16,7 @@ const int BLOCK = 32, INPUTS = {inputs}, OUTPUTS = {outputs}, READ[] = {{{read}}
 struct View {{ double *data; long long row_step, column_step; }};
 
 extern "C" void run(long long rows, long long columns, const View *views, const double *tiles, int candidates) {{
-  alignas(64) real x[INPUTS][BLOCK], y[OUTPUTS][BLOCK], kept[{kept} + 1][BLOCK];
+  alignas(64) real x[INPUTS][BLOCK], y[OUTPUTS + 1][BLOCK], kept[{kept} + 1][BLOCK];
   for (long long start = 0; start < columns; start += BLOCK) {{
     const int count = columns - start < BLOCK ? columns - start : BLOCK;
     for (long long row = 0; row < rows; row++) {{
@@ -44,34 +44,44 @@ extern "C" void run(long long rows, long long columns, const View *views, const 
 }}
 """
 SEARCH = """
+{fixed}
 alignas(64) int best[BLOCK];
-EACH best[i] = 0x7fffffff;
+EACH best[i] = 0x7f800000;  // an infinite time, and the first candidate
 for (int t = 0; t < candidates; t++) {{
 const real {tile};
-{loops}
+{fit}
+int any_fits = 0;
+_Pragma("omp simd reduction(|:any_fits)") for (int i = 0; i < BLOCK; i++) any_fits |= y[0][i] != 0;
+if (!any_fits) continue;
+{time}
 EACH {{
   int bits;
-  __builtin_memcpy(&bits, &y[0][i], sizeof bits);
+  __builtin_memcpy(&bits, &y[1][i], sizeof bits);
   bits = (bits & ~{mask}) | t;
-  best[i] = bits < best[i] ? bits : best[i];
+  best[i] = (y[0][i] != 0) & (bits < best[i]) ? bits : best[i];
 }}
 }}
 for (int j = 0; j < OUTPUTS; j++)
   for (int i = 0; i < BLOCK; i++) y[j][i] = tiles[j * candidates + (best[i] & {mask})];
 """
+FIXED, FIT, TIME = range(3)  # what no tile affects; what tells whether a tile fits; and the rest
+
+Loop = tuple[int, int]  # one of those three phases, and a place in it
 
 
 def elementwise_source(steps: Sequence[Step], inputs: int, outputs: Sequence[Operand]) -> str:
     loops = _Loops(steps, inputs, outputs, tile_fields=0)
     sizes = loops.sizes | {"outputs": len(outputs)}
-    return FRAME.format(real="double", suffix="", largest="__DBL_MAX__", body=loops.text(per_tile=False), **sizes)
+    return FRAME.format(real="double", suffix="", largest="__DBL_MAX__", body=loops.text(FIXED), **sizes)
 
 
-def search_source(steps: Sequence[Step], inputs: int, tile_fields: int, time: Operand) -> str:
-    """The last inputs are a tile's. What does not depend on them is worked out before the candidates' loop."""
-    loops = _Loops(steps, inputs, [time], tile_fields)
+def search_source(steps: Sequence[Step], inputs: int, tile_fields: int, fits: Operand, time: Operand) -> str:
+    """The last inputs are a tile's. A candidate that fits no column of a block is not timed."""
+    loops = _Loops(steps, inputs, [fits, time], tile_fields)
     tile = ", ".join(f"tile{j} = tiles[{j} * candidates + t]" for j in range(tile_fields))
-    body = loops.text(per_tile=False) + SEARCH.format(tile=tile, loops=loops.text(per_tile=True), mask=INDEX_MASK)
+    body = SEARCH.format(
+        tile=tile, fixed=loops.text(FIXED), fit=loops.text(FIT), time=loops.text(TIME), mask=INDEX_MASK
+    )
     sizes = loops.sizes | {"outputs": tile_fields}
     return FRAME.format(real="float", suffix="##f", largest="__FLT_MAX__", body=body, **sizes)
 
@@ -90,14 +100,16 @@ class _Loops:
 
     def __init__(self, steps: Sequence[Step], inputs: int, outputs: Sequence[Operand], tile_fields: int) -> None:
         self._steps, self._inputs, self._first_tile_field = steps, inputs, inputs - tile_fields
-        self._loop_of = {number: (number >= self._first_tile_field, 0) for number in range(inputs)}
-        self._members: dict[tuple[bool, int], list[int]] = defaultdict(list)
+        self._loop_of: dict[Operand, Loop] = {
+            number: (FIT if number >= self._first_tile_field else FIXED, 0) for number in range(inputs)
+        }
+        self._members: dict[Loop, list[int]] = defaultdict(list)
         self._kept: dict[int, int] = {}
-        needed = reached(steps, outputs)
+        needed, self._for_fit = reached(steps, outputs), set(reached(steps, outputs[:1]))
         for number in needed:
             if number >= inputs:
                 self._place(number)
-        self._stores = {place: self._loop_of.get(output, (False, 0)) for place, output in enumerate(outputs)}  # type: ignore[arg-type]
+        self._stores = {place: self._loop_of.get(output, (FIXED, 0)) for place, output in enumerate(outputs)}
         self._outputs = outputs
         read = ", ".join(str(number) for number in needed if number < self._first_tile_field)
         self.sizes = {"inputs": self._first_tile_field, "read": read or "0", "kept": len(self._kept)}
@@ -106,19 +118,21 @@ class _Loops:
         """Scalar steps go in odd loops, and the others in even ones."""
         operation, operands = self._steps[number]
         earlier = [operand for operand in operands if isinstance(operand, int)]
-        per_tile, position = max((self._loop_of[operand] for operand in earlier), default=(False, 0))
-        loop = per_tile, position + (position % 2 != (operation in SCALAR_ONLY))
+        phase, position = max((self._loop_of[operand] for operand in earlier), default=(FIXED, 0))
+        if phase == FIT and number not in self._for_fit:
+            phase, position = TIME, 0
+        loop = phase, position + (position % 2 != (operation in SCALAR_ONLY))
         self._loop_of[number] = loop
         self._members[loop].append(number)
         for operand in earlier:
             if operand >= self._inputs and self._loop_of[operand] != loop:
                 self._kept.setdefault(operand, len(self._kept))
 
-    def text(self, *, per_tile: bool) -> str:
-        loops = sorted(loop for loop in {*self._members, *self._stores.values()} if loop[0] == per_tile)
+    def text(self, phase: int) -> str:
+        loops = sorted(loop for loop in {*self._members, *self._stores.values()} if loop[0] == phase)
         return "\n".join("EACH {\n" + "\n".join(self._lines(loop)) + "\n}" for loop in loops)
 
-    def _lines(self, loop: tuple[bool, int]) -> list[str]:
+    def _lines(self, loop: Loop) -> list[str]:
         names: dict[Operand, str] = {}
         lines = []
 

@@ -33,6 +33,8 @@ KNOBS = (
     Knob("pue", "", "The site's draw over the system's.", 1, 5, default=1.25),
     Knob("colocation_usd_per_kw_month", "USD/kW/month", "Space, cooling and upkeep.", 0, 1e4, default=190.0),
 )
+# These change the bill alone. The others are watts, which an idle system's energy has too.
+ONLY_MONEY = frozenset(knob.name for knob in KNOBS) - {"optical_module_w", "switch_port_w"}
 
 
 def ownership(designs: Designs, chips: Tensor, cost_usd: Tensor, peak_power_w: Tensor) -> dict[str, Tensor]:

@@ -27,6 +27,10 @@ def all_macs(work: Work, tables: list[Table]) -> Size:
     return macs
 
 
+def usd_per_million_tokens(sheet: Mapping[str, Tensor], tokens_per_s: Tensor) -> Tensor:
+    return 1e6 * (sheet["chips"] * sheet["usd_per_chip_hour"] / 3600) / tokens_per_s
+
+
 def rates(
     designs: Designs,
     work: Work,
@@ -43,8 +47,7 @@ def rates(
     if work.tokens is not None:
         columns["tokens_per_s"] = work.tokens / latency_s
         columns["energy_per_token_j"] = energy_j / work.tokens
-        usd_per_s = sheet["chips"] * sheet["usd_per_chip_hour"] / 3600
-        columns["usd_per_million_tokens"] = 1e6 * usd_per_s / columns["tokens_per_s"]
+        columns["usd_per_million_tokens"] = usd_per_million_tokens(sheet, columns["tokens_per_s"])
     if "tpot_s" in run:
         columns["tokens_per_s_per_user"] = 1 / run["tpot_s"]
     return columns

@@ -1,10 +1,13 @@
 """Laws that hold for every legal design, on seeded random ones."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import explorer
+from archmodels.physical import ownership
 from tests.models.support import CHIPS, random_chips, random_operators
 
 COUNT = 3000
@@ -108,3 +111,12 @@ def test_a_design_alone_equals_the_same_design_in_a_batch(preset, workload):
     for index in [*batch.index[batch.feasible][:6], *batch.index[~batch.feasible][:2]]:
         alone = explorer.evaluate(preset, workload, **{name: values[index] for name, values in knobs.items()})
         pd.testing.assert_series_equal(alone.iloc[0].drop("design_id"), batch.loc[index], check_names=False, rtol=1e-9)
+
+
+@pytest.mark.parametrize("knob", ownership.KNOBS, ids=lambda knob: knob.name)
+def test_designs_that_share_work_equal_the_same_designs_apart(knob):
+    serve = partial(explorer.evaluate, "h100", "llama-3.2-1b", chips=16, tensor_parallel=16, sms=[66, 132, 1000])
+    together = serve(**{knob.name: [[knob.high / 2], [knob.high]]}).drop(columns="design_id")
+    apart = pd.concat([serve(**{knob.name: value}) for value in (knob.high / 2, knob.high)], ignore_index=True)
+    assert together.feasible.tolist() == [True, True, False] * 2
+    pd.testing.assert_frame_equal(together, apart.drop(columns="design_id"), rtol=1e-12)
