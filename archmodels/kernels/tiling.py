@@ -42,8 +42,8 @@ def _choose(kernel: Kernel, arguments: Any, compiled: bool) -> Tensor:
     """
     fields: list[Tensor] = []
     structure = take_apart(arguments, Tensor, fields)
-    size = torch.Size((max(f.shape[0] for f in fields if f.dim() == 2), max(f.shape[-1] for f in fields)))
-    device, pairs = fields[0].device, size.numel()
+    fields = torch.broadcast_tensors(*fields)
+    device, size, pairs = fields[0].device, fields[0].shape, fields[0].numel()
     if compiled:
         block, first_best = COMPILED_BLOCK_PAIRS, _compiled_chooser(kernel, structure)
         padded = -(-pairs // block) * block
@@ -52,8 +52,7 @@ def _choose(kernel: Kernel, arguments: Any, compiled: bool) -> Tensor:
         padded = pairs
     columns = torch.empty(len(fields), padded, dtype=torch.float32, device=device)
     columns[:, pairs:] = 1.0
-    for row, field in zip(columns[:, :pairs].unflatten(1, size), fields, strict=True):
-        row.copy_(field)
+    torch.stack(fields, out=columns[:, :pairs].unflatten(1, size))
     candidates = _candidate_table(kernel, device, torch.float32).unsqueeze(2)
     return torch.cat([first_best(part, candidates) for part in columns.split(block, dim=1)])[:pairs].view(size).long()
 
