@@ -22,11 +22,13 @@ def real_chip_rows(sweep: Sweep) -> list[dict[str, Any]]:
         of_workload = subject.workload.knobs
         fixed = {**subject.preset.values, **{name: value for name, value in space.fixed.items() if name in of_workload}}
         settings = Space(subject, fixed, tuple(axis for axis in space.axes if axis.knob.name in of_workload))
-        count = min(settings.size, MOST_SETTINGS_PER_SPACE)
-        if count == settings.size:
+        if (count := settings.size) <= MOST_SETTINGS_PER_SPACE:
             positions = settings.positions(torch.arange(count))
-        else:  # from every axis's first value to every axis's last
-            positions = torch.outer(torch.tensor(settings.counts) - 1, torch.arange(count)) // (count - 1)
+        else:  # along the longest axis alone, so that one word tells the marks apart
+            longest = max(settings.counts)
+            count = min(longest, MOST_SETTINGS_PER_SPACE)
+            positions = torch.zeros(len(settings.counts), count, dtype=torch.int64)
+            positions[settings.counts.index(longest)] = (longest - 1) * torch.arange(count) // (count - 1)
         columns = sweep.goals.judge(engine.evaluate(subject, settings.designs(positions), 0, count))
         for row in to_arrow(columns, count, sweep.goals.layout, subject.texts).to_pylist():
             filled = {name: value for name, value in row.items() if value is not None and name != "design_id"}

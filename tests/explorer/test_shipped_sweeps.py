@@ -4,6 +4,7 @@ import pytest
 
 import explorer
 from explorer.lookup import shipped_sweeps
+from explorer.real_chips import real_chip_rows
 from explorer.sweep import read_sweep
 
 SHIPPED = shipped_sweeps()
@@ -58,3 +59,10 @@ def test_a_sample_is_mostly_feasible_and_has_a_front_in_every_group(sweeps, name
     designs, front, groups = run.designs(), run.pareto(), ["family", *sweeps[name].goals.group_by]
     assert designs["feasible"].mean() > 0.5
     assert set(map(tuple, front[groups].values)) == set(map(tuple, designs[groups].values))
+
+
+def test_a_real_chip_is_marked_along_the_longest_workload_axis(tmp_path):
+    space = '[[space]]\npreset = "tpu-v4"\nk = [64, 128]\nm = [1, 2, 3, 4, 5, 6, 7]'
+    (tmp_path / "axes.toml").write_text(f'workload = "gemm"\n{space}')
+    marks = real_chip_rows(read_sweep(tmp_path / "axes.toml"))
+    assert [(mark["m"], mark["k"]) for mark in marks] == [(1, 64), (3, 64), (5, 64), (7, 64)]
