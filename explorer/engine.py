@@ -23,7 +23,7 @@ from explorer.table import DECLARED
 # Designs of one family in one process. On a CPU, `benchmarks/evaluator.py` measures where a cold compile breaks even;
 # this is below that, since the cache then serves every later run.
 COMPILE_FROM_DESIGNS = {"cpu": 50_000, "cuda": 1_000_000}
-SMALL_JOB_DESIGNS = 1000  # such a job never waits for a compiler, and does not count towards the above
+SMALL_JOB_DESIGNS = 1000  # a smaller job never waits for a compiler
 DEVICES, COMPILE_MODES = ("auto", "cpu", "cuda"), ("auto", "on", "off")
 BYTES_PER_PAIR = 2048  # at the peak of a chunk, for each operator of each design
 SHARE_OF_FREE_MEMORY = 0.7
@@ -48,10 +48,7 @@ def pick_device(choice: str) -> torch.device:
 
 def _compiling_pays(device: str, family: str, designs: int) -> bool:
     """Counts this job with the earlier ones, so that a loop of middling calls compiles as one large call would."""
-    if designs < SMALL_JOB_DESIGNS:
-        return False
-    _designs_so_far[device, family] += designs
-    return _designs_so_far[device, family] >= COMPILE_FROM_DESIGNS[device]
+    return designs >= SMALL_JOB_DESIGNS and designs + _designs_so_far[device, family] >= COMPILE_FROM_DESIGNS[device]
 
 
 class Engine:
@@ -119,6 +116,7 @@ class Engine:
     def _evaluate(self, subject: Subject, designs: Designs, first_id: int, count: int) -> dict[str, Tensor]:
         if isinstance(subject.workload, Mix):
             return evaluate_mix(subject, designs, lambda alone, own: self._evaluate(alone, own, first_id, count))
+        _designs_so_far[self.device.type, subject.preset.family.name] += count
         columns = {**designs, **self._metrics(subject, designs)}
         if self._measures_error:
             error = numerical_error(subject.preset, subject.workload, designs)

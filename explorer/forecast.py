@@ -18,11 +18,11 @@ from explorer.workers.local import helper_count
 
 MOST_SPACES_SAMPLED = 8
 STRETCHES = 8  # of consecutive ids, which compress as a part's rows do
-MOST_DESIGNS_PER_STRETCH = 512
+MOST_DESIGNS_PER_STRETCH = 1024
 
 
 class Forecast(NamedTuple):
-    estimated_s: float  # of evaluation and writing on this machine, without compiling
+    estimated_s: float  # of evaluation and writing on this machine, once compiled
     estimated_disk_bytes: int
     free_disk_bytes: int
     device: str
@@ -31,13 +31,12 @@ class Forecast(NamedTuple):
 
 def forecast(job: Job, folder: Path) -> Forecast:
     sweep = job.sweep
-    ChunkEvaluator(job)  # refuses the options that the run would
-    evaluator = ChunkEvaluator(job._replace(compile="off"))
-    device, chunk_sizes = evaluator.profile()
+    device, chunk_sizes = ChunkEvaluator(job).profile()
+    processes = 1 + helper_count(device, sweep.size)
+    evaluator = ChunkEvaluator(job._replace(sharers=processes))  # what it compiles, the run finds in the cache
     sampled = range(0, len(sweep.spaces), math.ceil(len(sweep.spaces) / MOST_SPACES_SAMPLED))
     costs = [_space_cost(job, evaluator, number, chunk_sizes[number]) for number in sampled]
     scale = sweep.size / sum(sweep.shares[number] for number in sampled)
-    processes = 1 + helper_count(device, sweep.size)
     existing = next(place for place in (folder.resolve(), *folder.resolve().parents) if place.exists())
     seconds, disk_bytes = (scale * sum(column) for column in zip(*costs, strict=True))
     return Forecast(seconds / processes, round(disk_bytes), shutil.disk_usage(existing).free, device, processes)

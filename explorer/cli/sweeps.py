@@ -87,7 +87,7 @@ def _print_plan(sweep: Sweep, folder: Path, device: str, compile_mode: str, *, a
         axes = ", ".join(axis.knob.name for axis in space.axes) or "nothing"
         say(f"  {space.subject.preset.name}: {share:,} designs, varying {axes}")
     where = "a GPU" if needs.device == "cuda" else f"{needs.processes} core{'s' * (needs.processes > 1)}"
-    say(f"time: about {_duration(needs.estimated_s)} here, on {where}, without compiling")
+    say(f"time: about {_duration(needs.estimated_s)} here, on {where}")
     disk, free = decimal(needs.estimated_disk_bytes), decimal(needs.free_disk_bytes)
     say(f'disk: about {disk} with keep = "{sweep.keep}", of {free} free')
     if needs.estimated_disk_bytes > needs.free_disk_bytes:

@@ -1,7 +1,7 @@
 """All the cores of one machine, each evaluating whole chunks in a process of its own.
 
 One chunk's operations are too short to share among threads: OpenMP spins between them, which gains little on idle
-cores and collapses on busy ones. Python threads would not do either, since compiled kernels hold the interpreter.
+cores and collapses on busy ones. Python threads would not do either, since much of a chunk holds the interpreter.
 """
 
 import os

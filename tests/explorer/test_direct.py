@@ -109,7 +109,7 @@ def test_the_job_that_passes_the_threshold_tries_to_compile_once_then_runs_eager
 
     monkeypatch.setattr(evaluation, "evaluate", without_a_compiler)
     monkeypatch.setattr(evaluation, "designs_per_chunk", lambda workload, device: 2)
-    monkeypatch.setattr(engine, "COMPILE_FROM_DESIGNS", {"cpu": 7, "cuda": 7})
+    monkeypatch.setattr(engine, "COMPILE_FROM_DESIGNS", {"cpu": 8, "cuda": 8})
     monkeypatch.setattr(engine, "SMALL_JOB_DESIGNS", 3)
     monkeypatch.setattr(engine, "_designs_so_far", Counter())
     for count in (2, 3, 2, 2):
