@@ -28,7 +28,11 @@ def explain_empty_front(record: Record) -> str:
         lines.append(
             f"  {count:,} are infeasible by {word}" + (f": {REASONS[word].meaning}" if word in REASONS else "")
         )
+    if not tally.feasible and tally.infeasible.most_common(1)[0][0] == "memory_capacity":
+        lines.append('To hold the model, try chips = "auto" in each [[space]], or a narrower weight_dtype.')
     _, design_id, row, causes = tally.nearest_miss
     knobs = "".join(f" {name}={shown(row[name])}" for name in record.varied if name in row)
     lines.append(f"Nearest miss: design {design_id}, {row['preset']}{knobs}")
+    if not row["feasible"]:
+        causes = [*causes, "That is the first limit that it breaks, and there may be others."]
     return "\n".join([*lines, *(f"  {cause}" for cause in causes)])

@@ -241,3 +241,8 @@ def test_an_empty_front_names_the_physical_limit(tmp_path):
     assert "design 1, tpu-v4 chips=2" in why
     assert f"needed {nearest.needed:.6g} B, available {nearest.available:.6g} B" in why
     assert (run.path / "pareto.png").exists()
+
+
+def test_a_model_that_fits_no_design_is_pointed_to_more_chips(tmp_path, drawn):
+    (tmp_path / "big.toml").write_text('workload = "llama-2-70b"\n[[space]]\npreset = "tpu-v4"\nmxu_size = [64, 128]')
+    assert 'try chips = "auto"' in why_empty(explorer.run(tmp_path / "big.toml", tmp_path / "run"))
