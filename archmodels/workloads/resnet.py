@@ -13,7 +13,7 @@ from archmodels.workloads.training import PASS_PHASE
 BLOCKS = {64: 3, 128: 4, 256: 6, 512: 3}  # by bottleneck width
 FEATURES, CLASSES = 2048, 1000
 MAX_POOL = VectorRecipe(ops=9 / 4, outputs=1 / 4)  # 3 x 3, stride 2
-BATCH_STATISTICS = VectorRecipe(ops=3, outputs=0)  # each channel's sum and sum of squares
+BATCH_STATISTICS = VectorRecipe(ops=3, outputs=1 / 49)  # each channel's partial sums, and sums of squares
 MEAN_POOL = VectorRecipe(ops=1, outputs=1 / 49)
 
 
