@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from archmodels import native
+from archmodels.native import library
 from archmodels.native.trace import EXPRESSIONS
 
 pytestmark = pytest.mark.skipif(not shutil.which(os.environ.get("CXX", "c++")), reason="needs a C++ compiler")
@@ -75,3 +76,20 @@ def test_a_missing_or_broken_compiler_is_named(monkeypatch, compiler):
     monkeypatch.setenv("CXX", compiler)
     with pytest.raises(native.CompileUnavailable, match=compiler):
         native.elementwise(lambda a: a + 1, True)(torch.ones(4))
+
+
+def test_a_cached_library_that_was_cut_short_is_built_again(monkeypatch, tmp_path):
+    source = 'extern "C" int run() { return 7; }'
+    monkeypatch.setattr(library, "user_cache_path", lambda name: tmp_path / "first")
+    library.load(source)
+    [built] = shutil.copytree(tmp_path / "first", tmp_path / "copy").glob("*.so")  # the first is in use
+    built.write_bytes(built.read_bytes()[:1000])
+    monkeypatch.setattr(library, "user_cache_path", lambda name: tmp_path / "copy")
+    assert library.load(source)() == 7
+
+
+def test_a_cache_that_cannot_be_written_is_named(monkeypatch, tmp_path):
+    (tmp_path / "file").touch()
+    monkeypatch.setattr(library, "user_cache_path", lambda name: tmp_path / "file" / name)
+    with pytest.raises(native.CompileUnavailable, match=r"file.archsweep is unusable"):
+        library.load("")
