@@ -36,7 +36,8 @@ class ClusterWorkers:
         self._name = f"archsweep-{uuid.uuid4().hex}"
         self._loopback = Loopback(job.device) if self._address.lower() == "local" else None
         self._profile: Profile | None = None
-        self._workers, self._counted_s, self._told_idle = 0, -POLL_S, False
+        self._workers, self._counted_s = 0, -POLL_S
+        self._told_idle = self._told_caution = False
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -64,14 +65,18 @@ class ClusterWorkers:
         """A cluster's size is its owner's choice."""
 
     def evaluate(self, chunks: Iterable[Chunk]) -> Iterator[Evaluated]:
-        chunks, ahead = iter(chunks), deque[Future[Evaluated]]()
+        chunks, ahead = iter(chunks), deque[Future[tuple[Evaluated, str]]]()
         while True:
             room = CHUNKS_AHEAD_PER_WORKER * max(self._worker_count(), 1) - len(ahead)
             for chunk in islice(chunks, max(room, 0)):
                 ahead.append(self._client.submit(evaluate_chunk, self._name, cloudpickle.dumps(chunk), pure=False))
             if not ahead:
                 return
-            yield self._result(ahead.popleft())
+            evaluated, caution = self._result(ahead.popleft())
+            if caution and not self._told_caution:
+                log.warning("On a worker: %s", caution)
+                self._told_caution = True
+            yield evaluated
 
     def _result(self, future: Future[Any]) -> Any:
         """The scheduler gives a dead worker's chunks to the others."""

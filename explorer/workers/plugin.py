@@ -42,9 +42,11 @@ def worker_profile(name: str) -> Profile:
         return _plugin(name).evaluator().profile()
 
 
-def evaluate_chunk(name: str, chunk: bytes) -> Evaluated:
+def evaluate_chunk(name: str, chunk: bytes) -> tuple[Evaluated, str]:
+    """With the engine's caution, if it has one."""
     with _ONE_CHUNK_AT_A_TIME:
-        return _plugin(name).evaluator()(pickle.loads(chunk))
+        evaluator = _plugin(name).evaluator()
+        return evaluator(pickle.loads(chunk)), evaluator.engine.caution
 
 
 def _plugin(name: str) -> JobPlugin:

@@ -40,7 +40,8 @@ def dask_workers():
     return [child for child in psutil.Process().children() if "distributed.cli.dask_worker" in child.cmdline()]
 
 
-def test_a_worker_killed_mid_run_changes_no_row(monkeypatch):
+def test_a_worker_killed_mid_run_changes_no_row(monkeypatch, caplog):
+    monkeypatch.setenv("CXX", "no-such-compiler")
     monkeypatch.setattr(loopback, "usable_cores", lambda: 2)
     seen = {}
 
@@ -51,7 +52,8 @@ def test_a_worker_killed_mid_run_changes_no_row(monkeypatch):
             seen["listening"] = {s.laddr.ip for s in sockets if s.status == psutil.CONN_LISTEN}
             max(seen["workers"], key=lambda worker: worker.cpu_times().user).kill()
 
-    spread = explorer.run("s.toml", "spread", device="cpu", cluster="local", progress=kill_one)
+    spread = explorer.run("s.toml", "spread", device="cpu", compile="on", cluster="local", progress=kill_one)
+    assert caplog.text.count("Cannot compile") == 1
     pd.testing.assert_frame_equal(spread.designs(), explorer.run("s.toml", "here", device="cpu").designs())
     assert len(seen["workers"]) == 2
     assert not any(worker.is_running() for worker in seen["workers"])
