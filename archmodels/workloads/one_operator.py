@@ -23,7 +23,9 @@ STRIDE = Knob("stride", "pixels", "Step between windows.", 1, 64, 1, default=1)
 CONV_GROUPS = Knob("conv_groups", "", "Channel groups; in_channels of them is depthwise.", 1, 2**16, 1, default=1)
 
 HEADS = Knob("heads", "", "Query heads.", 1, 1024, 1, default=32)
-KV_HEADS = Knob("kv_heads", "", "Key and value heads, at most one for each query head.", 1, 1024, 1, default=8)
+KV_HEADS = Knob(
+    "kv_heads", "", "Key and value heads, at most heads. Uneven groups are rounded up.", 1, 1024, 1, default=8
+)
 HEAD_DIM = Knob("head_dim", "elements", "Width of one head.", 1, 1024, 1, default=128)
 ATTENTION_PHASE = phase_knob("prefill", "decode", "train")
 
