@@ -15,7 +15,7 @@ from archmodels import evaluation
 from archmodels.registry import KNOBS
 from archmodels.workloads.operators import Workload
 from explorer.calibration import read_calibration
-from explorer.engine import Engine
+from explorer.engine import Engine, cpu_by_default
 from explorer.errors import InputError
 from explorer.inputs.files import bind_files, find_files, path_knobs
 from explorer.lookup import Subject, find_preset, find_workload, settle
@@ -23,6 +23,7 @@ from explorer.table import DECLARED, added_columns, layout_of, to_arrow
 from explorer.values import as_array, check_fits_in_memory, encode_array, encode_fixed
 
 
+@cpu_by_default()
 def evaluate(
     preset: str,
     workload: str | os.PathLike[str] | Workload,
@@ -93,6 +94,7 @@ def _evaluate(subject: Subject, knobs: Mapping[str, object], device: str, compil
     return pa.concat_tables(tables)
 
 
+@cpu_by_default()
 def describe(preset: str, /, *, calibration: str | os.PathLike[str] | None = None, **knobs: object) -> dict[str, Any]:
     """One chip's knobs and spec sheet, and whether it can be built. None stands where a figure does not apply."""
     found = read_calibration(calibration).apply(find_preset(preset))

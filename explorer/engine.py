@@ -46,6 +46,13 @@ def pick_device(choice: str) -> torch.device:
     return torch.device(name)
 
 
+@contextmanager
+def cpu_by_default() -> Iterator[None]:
+    """Around a public call: the caller's default device must not move the tensors that belong on the host."""
+    with nullcontext() if torch.get_default_device().type == "cpu" else torch.device("cpu"):
+        yield
+
+
 def _compiling_pays(device: str, family: str, designs: int) -> bool:
     """Counts this job with the earlier ones, so that a loop of middling calls compiles as one large call would."""
     return designs >= SMALL_JOB_DESIGNS and designs + _designs_so_far[device, family] >= COMPILE_FROM_DESIGNS[device]
@@ -66,6 +73,7 @@ class Engine:
         }
         self._most_designs = sys.maxsize  # in one call of the models; it halves when memory runs out
         self._is_working = False
+        self.caution = ""  # once given, for a process whose log the user does not see
 
     def designs_per_chunk(self, subject: Subject) -> int:
         usual = min(evaluation.designs_per_chunk(alone.workload, self.device) for alone in subjects_of(subject))
@@ -138,7 +146,8 @@ class Engine:
             try:
                 return evaluation.evaluate(subject.preset, subject.workload, designs, compiled=True)
             except CompileUnavailable as error:
-                log.warning("Cannot compile, so running eagerly: the same results, more slowly. %s", error)
+                self.caution = f"Cannot compile, so running eagerly: the same results, more slowly. {error}"
+                log.warning("%s", self.caution)
                 self._compiled_families.clear()
         return evaluation.evaluate(subject.preset, subject.workload, designs, compiled=False)
 

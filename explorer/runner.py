@@ -13,6 +13,7 @@ from archmodels.registry import models_hash
 from explorer.chunks import Evaluated, Job
 from explorer.claim import begun_run, locked
 from explorer.convergence import convergence
+from explorer.engine import cpu_by_default
 from explorer.errors import InputError
 from explorer.extrapolation import far_from_measured
 from explorer.parts import PartWriter
@@ -33,6 +34,7 @@ GPU_PART_MULTIPLE = 8  # a chunk lies within a part, and a GPU wants larger ones
 log = logging.getLogger(__name__)
 
 
+@cpu_by_default()
 def run(
     sweep: str | os.PathLike[str],
     out: str | os.PathLike[str] | None = None,

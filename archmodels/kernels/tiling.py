@@ -72,7 +72,8 @@ def _chooser(kernel: Kernel, structure: Outline) -> compiling.Chooser:
         cycles = torch.where(*_fit_and_cycles(kernel, chip, shape, homes, *candidates.unbind()), torch.inf)
         # Positive floats order as their bits do, so one minimum finds the time and, among near-ties, the first tile.
         number = torch.arange(candidates.shape[1], dtype=torch.int32, device=columns.device).unsqueeze(1)
-        return ((cycles.view(torch.int32) & ~INDEX_MASK) | number).amin(0) & INDEX_MASK
+        bits = cycles.float().view(torch.int32)  # a kernel's constants take torch's default type, which may be wider
+        return ((bits & ~INDEX_MASK) | number).amin(0) & INDEX_MASK
 
     return first_best
 

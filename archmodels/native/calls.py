@@ -85,11 +85,16 @@ def _search_loop(time_of: Timer, outline: Outline, inputs: int, fields: int) -> 
 
 
 def _doubles(leaves: Sequence[Tensor | float]) -> list[Tensor]:
-    return [torch.tensor(leaf, dtype=torch.float64) if isinstance(leaf, float) else leaf.double() for leaf in leaves]
+    return [_scalar(leaf) if isinstance(leaf, float) else leaf.double() for leaf in leaves]
+
+
+def _scalar(value: float) -> Tensor:
+    return torch.tensor(value, dtype=torch.float64, device="cpu")
 
 
 def _empty(shapes: set[torch.Size]) -> Tensor:
-    return torch.empty(np.broadcast_shapes((1,), *shapes), dtype=torch.float64)
+    """A loop writes to its address, which must be in the host's memory whatever torch's default device."""
+    return torch.empty(np.broadcast_shapes((1,), *shapes), dtype=torch.float64, device="cpu")
 
 
 def _run(run: Callable[..., None], tensors: Sequence[Tensor], tiles: Tensor | None = None) -> None:

@@ -54,7 +54,7 @@ class Recorder(TorchFunctionMode):
     def __init__(self, count: int, dtype: torch.dtype) -> None:
         super().__init__()
         # Two elements, so that a function takes none of its shortcuts for a value that all designs share.
-        self.inputs = [torch.ones(2, dtype=dtype) for _ in range(count)]
+        self.inputs = [torch.ones(2, dtype=dtype, device="cpu") for _ in range(count)]
         self.numbers = {Step("input", (str(place),)): place for place in range(count)}
         self._known: dict[Tensor, Operand] = {tensor: place for place, tensor in enumerate(self.inputs)}
 

@@ -118,3 +118,16 @@ def test_the_job_that_passes_the_threshold_tries_to_compile_once_then_runs_eager
     assert not attempts
     pd.testing.assert_frame_equal(explorer.evaluate("tpu-v4", "gemm", m=range(1, 5)), eager)
     assert len(attempts) == caplog.text.count("no C++ compiler") == 1
+
+
+def test_the_callers_default_type_and_device_change_nothing():
+    def latency_s():
+        return explorer.evaluate("h100", "gemm", m=[16, 3000], device="cpu").latency_s.tolist()
+
+    usual = latency_s()
+    torch.set_default_dtype(torch.float64)
+    try:
+        with torch.device("meta"):
+            assert latency_s() == pytest.approx(usual, rel=1e-6)
+    finally:
+        torch.set_default_dtype(torch.float32)
