@@ -79,7 +79,7 @@ def summarize(workload: Workload, designs: Designs) -> dict[str, Any]:
 def plan_designs(preset: Preset, workload: Workload, designs: Designs, compiled: bool = False) -> Planned:
     family, designs = preset.family, with_coefficients(preset, _with_followers(workload, designs))
     work = build(workload, designs)
-    usable_bytes = family.capacity_bytes(designs) * (1 - family.code_share)
+    usable_bytes = torch.floor(family.capacity_bytes(designs) * (1 - family.code_share))
     by_heads = work.sharding is not None and not family.splits_anywhere
     tables = tabulate(fuse(work.operators), like=designs["chips"])
     problem = Problem(

@@ -16,6 +16,7 @@ from archmodels.workloads.tables import Table, fuse, tabulate
 from archmodels.workloads.training import keeps_only_layer_inputs
 
 OPTIMIZER_BYTES = 12.0  # for each parameter: Adam's two moments and a master copy, in fp32
+ROUNDING_BYTES = 1e-3  # more than a sum of shares can err by, so that an exact fit is always a fit
 
 
 class Activations(NamedTuple):
@@ -56,7 +57,7 @@ def _summed_inputs(operators: list[Operator], nothing: Tensor) -> Tensor:
 class Holdings(NamedTuple):
     """Of the fullest chip."""
 
-    total_bytes: Tensor
+    total_bytes: Tensor  # whole
     dense_parameters: Tensor  # that every replica also holds, and trains
     expert_parameters: Tensor
     footprint: Footprint
@@ -107,7 +108,8 @@ def holdings(designs: Designs, work: Work, each: Activations, plan: Plan, *, by_
         in_tables = gathered * left.tables * wider
         in_weights = (largest(fullest * in_layers, at_an_end * in_layers + in_ends) - in_tables).clamp(min=0)
         footprint = Footprint(streamed * weight_bytes + in_weights, gathered * weight_bytes + in_tables, live_bytes)
-    return Holdings(held + live_bytes, dense, fullest * experts, footprint)
+    total_bytes = torch.ceil(held + live_bytes - ROUNDING_BYTES)
+    return Holdings(total_bytes, dense, fullest * experts, footprint)
 
 
 def all_weight_bytes(designs: Designs, work: Work) -> Tensor:

@@ -78,6 +78,12 @@ def test_auto_chips_are_the_fewest_on_which_any_plan_works(preset, workload):
     assert not explorer.evaluate(preset, workload, chips=chips - 1, batch=4, **every_plan(chips - 1)).feasible.any()
 
 
+def test_auto_chips_hold_work_that_would_fill_whole_chips_exactly():
+    # 11 products of 96 MiB are 5 times the 211.2 MiB that a program leaves, but a chip holds no fraction of a byte.
+    rows = explorer.evaluate("groq-tsp", "gemm", batch=11, chips=["auto", 5])
+    assert (rows.chips.tolist(), rows.feasible.tolist()) == ([6, 5], [True, False])
+
+
 def test_a_row_says_its_plan_and_that_plan_gives_the_row_again(monkeypatch):
     knobs = {"chips": [1, 3, 8, 24, "auto", 8], "batch": [1, 9, 64, 5, 64, 1], "tensor_parallel": ["auto"] * 5 + [2]}
     rows = explorer.evaluate("h100", "mixtral-8x7b", **knobs)
