@@ -226,9 +226,10 @@ def _widen(problem: Problem, given: Plan, chips: Tensor, plan: Plan, design: Ten
         most = torch.minimum(most, batch)
     # Replicas that exchange nothing only shorten the batch, so for time the most are best. Otherwise try each count
     # that changes a replica's batch: all up to its root, and then those that leave a replica 1, 2, 3... samples.
+    # Replicas that share out tables differ at every count.
     for_energy = pick([measure == "energy_j" for measure in MEASURE_OF_OBJECTIVE.values()], designs["plan_objective"])
     tries_all = (take(for_energy, design) > 0) | problem.work.trains | problem.work.shards_tables
-    root = batch.sqrt().ceil().expand(len(design))
+    root = (most if problem.work.shards_tables else batch.sqrt().ceil()).expand(len(design))
     counts = torch.where(tries_all, torch.where(most > root, 2 * root + 1, most), 1.0)
 
     def with_replicas(rows: Plan, source: Tensor, number: Tensor) -> Plan:

@@ -78,6 +78,12 @@ def test_auto_chips_are_the_fewest_on_which_any_plan_works(preset, workload):
     assert not explorer.evaluate(preset, workload, chips=chips - 1, batch=4, **every_plan(chips - 1)).feasible.any()
 
 
+def test_auto_tries_every_number_of_chips_that_share_tables():
+    knobs = {"chips": 32, "batch": 11, "tensor_parallel": 1, "plan_objective": "energy_j"}
+    energy_j = explorer.evaluate("groq-tsp", "embedding", data_parallel=["auto", *range(1, 33)], **knobs).energy_j
+    assert energy_j[0] == pytest.approx(energy_j[1:].min(), rel=1e-6)
+
+
 def test_auto_chips_hold_work_that_would_fill_whole_chips_exactly():
     # 11 products of 96 MiB are 5 times the 211.2 MiB that a program leaves, but a chip holds no fraction of a byte.
     rows = explorer.evaluate("groq-tsp", "gemm", batch=11, chips=["auto", 5])
