@@ -64,7 +64,7 @@ def _attach(tensor: Tensor, copy: Tensor) -> Tensor:
 def _copy_of(tensor: Tensor) -> Tensor | None:
     """A write to the tensor, or to any view of it, raises its version and so voids the copy."""
     copy, version = vars(tensor).get("host_copy", (None, None))
-    return copy if version == tensor._version else None
+    return copy if copy is not None and version == tensor._version else None  # an inference tensor has no version
 
 
 def _has_copy(tensor: Tensor) -> bool:
