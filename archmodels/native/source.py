@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from archmodels.native.trace import EXPRESSIONS, SCALAR_ONLY, Operand, Step
 
 INDEX_MASK = 63  # the low bits of a time that carry its candidate's number
+LOOP_STEPS = 32  # a processor overlaps the turns of a short loop, and so hides each one's chain of dependent steps
 
 FRAME = """
 typedef {real} real;
 #define F(name) __builtin_##name{suffix}
 #define LARGEST {largest}
 #define EACH _Pragma("omp simd") for (int i = 0; i < BLOCK; i++)
-const int BLOCK = 32, INPUTS = {inputs}, OUTPUTS = {outputs}, READ[] = {{{read}}};
+const int BLOCK = 64, INPUTS = {inputs}, OUTPUTS = {outputs}, READ[] = {{{read}}};
 struct View {{ double *data; long long row_step, column_step; }};
 
 extern "C" void run(long long rows, long long columns, const View *views, const double *tiles, int candidates) {{
@@ -96,7 +97,7 @@ def reached(steps: Sequence[Step], outputs: Sequence[Operand]) -> list[int]:
 
 
 class _Loops:
-    """Deals steps into as few loops as can be vectorized. A value that a later loop reads is kept in an array."""
+    """Deals steps into short loops that can be vectorized. A value that a later loop reads is kept in an array."""
 
     def __init__(self, steps: Sequence[Step], inputs: int, outputs: Sequence[Operand], tile_fields: int) -> None:
         self._steps, self._inputs, self._first_tile_field = steps, inputs, inputs - tile_fields
@@ -122,6 +123,8 @@ class _Loops:
         if phase == FIT and number not in self._for_fit:
             phase, position = TIME, 0
         loop = phase, position + (position % 2 != (operation in SCALAR_ONLY))
+        while len(self._members[loop]) >= LOOP_STEPS:
+            loop = phase, loop[1] + 2
         self._loop_of[number] = loop
         self._members[loop].append(number)
         for operand in earlier:
