@@ -54,9 +54,18 @@ class _Classes(NamedTuple):
     def of(cls, trip: Ledger) -> "_Classes":
         keys = [line._replace(name="", kind=line.kind if line.stage == "update" else "") for line in trip.lines]
         lines = list(dict.fromkeys(keys))
-        members = trip.seconds.new_tensor([[key == line for key in keys] for line in lines])
-        of_line = torch.tensor([lines.index(key) for key in keys], device=members.device)
-        return cls(lines, of_line, members @ trip.seconds, members @ trip.energy_j)
+        of_line = [lines.index(key) for key in keys]
+
+        def by_class(values: Tensor) -> Tensor:
+            """Row by row: a matrix product is slower, and `index_add_` has no fixed order on a GPU."""
+            sums = values.new_zeros(len(lines), values.shape[1])
+            each = sums.unbind()
+            for place, row in zip(of_line, values.unbind(), strict=True):
+                each[place].add_(row)
+            return sums
+
+        places = torch.tensor(of_line, device=trip.seconds.device)
+        return cls(lines, places, by_class(trip.seconds), by_class(trip.energy_j))
 
     def mask(self, stage: str, in_layers: bool | None = None) -> Tensor:
         """[classes, 1]"""

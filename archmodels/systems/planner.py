@@ -94,7 +94,7 @@ def candidates(problem: Problem, compiled: bool = False) -> Candidates:
         chips = torch.where(chips == AUTO_CODE, _fewest_chips(problem, grid, cells, compiled), chips)
 
     promising = native.elementwise(_is_promising, compiled)(cells, chips, given.data_parallel == AUTO_CODE)
-    design, row = promising.expand(-1, count).T.nonzero().unbind(1)
+    design, row = promising.bool().expand(-1, count).T.contiguous().nonzero().unbind(1)
 
     def at(degree: Tensor, row: Tensor, design: Tensor) -> Tensor:
         return degree.expand(legal.shape[0], count)[row, design]
