@@ -40,7 +40,10 @@ def workload(workload: Workload, settings: Settings = None, as_json: Json = Fals
     totals = {name: value for name, value in summary.items() if isinstance(value, str | int)}
     print_pairs({name: f"{value:,.0f}" if isinstance(value, int | float) else value for name, value in totals.items()})
     say()
-    print_rows(summary["operators"], list(summary["operators"][0]))
+    if operators := summary["operators"]:
+        print_rows(operators, list(operators[0]))
+    else:
+        say("It only sends data between chips, so it has no operators.")
 
 
 def evaluate(

@@ -115,6 +115,10 @@ def test_workload_counts_macs(cli):
     assert "6,000,000" in cli("workload", "gemm", "m=100", "n=200", "k=300").out
 
 
+def test_a_collective_is_said_to_have_no_operators(cli):
+    assert "it has no operators" in cli("workload", "all-reduce").out
+
+
 def test_evaluate_prints_the_python_calls_row(cli):
     row = cli("evaluate", "tpu-v4", "llama-3-8b", "batch=2", "--json").json()
     expected = explorer.evaluate("tpu-v4", "llama-3-8b", batch=2).iloc[0]
