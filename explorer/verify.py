@@ -1,5 +1,6 @@
 """Executes the operators of one design, or of a run's front, and reports them against the cost models."""
 
+import logging
 import math
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -17,13 +18,15 @@ from archmodels.knobs import Designs
 from archmodels.presets.calibration import Calibration
 from archmodels.verification.check import Check, can_execute, check, draw_problem, predict
 from archmodels.workloads.operators import FUNCTIONS, Vector
-from explorer.design import Design, designs_of, each_workload
+from explorer.design import Design, designs_of, each_workload, evaluate_designs, usual_goals
 from explorer.errors import InputError, refusal
 from explorer.lookup import Subject
 from explorer.record import Record
 from explorer.revisit import Revisit
 from explorer.timeline import Track
 from explorer.values import encode_fixed
+
+log = logging.getLogger(__name__)
 
 SIZES = ("groups", "m", "n", "k", "heads_per_group", "queries", "keys", "rows", "columns", "lookups", "bags", "width")
 
@@ -43,6 +46,9 @@ def verify_design(preset: str, workload: str, given: Mapping[str, object], calib
             "To compare it with measurements, use: archsweep validate"
         )
     rows, tracks = _execute(design)
+    (result,) = evaluate_designs([design], usual_goals(design.subject))
+    if not result["feasible"]:
+        log.warning("This design is infeasible (%s), so this checks only its operators, each alone.", result["reason"])
     summary = {"ok": all(row["ok"] for row in rows), "preset": found.name, "workload": model.name}
     return Verified(summary | {"operators": rows}, tracks)
 

@@ -174,3 +174,10 @@ def test_numerical_error_runs_once_for_each_arithmetic(monkeypatch):
     knobs = {"hbm_channels": [[count] for count in range(16, 66)], "dtype": ["int8", "bf16", "fp16"]}
     assert len(explorer.evaluate("tpu-v4", "gemm", numerical_error=True, **knobs)) == 150
     assert len(runs) == 2
+
+
+@pytest.mark.parametrize("settings, warned", [((), False), (("mxu_size=512", "mxus_per_core=8"), True)])
+def test_an_infeasible_design_is_said_to_be_so(verify, caplog, settings, warned):
+    status, _ = verify("tpu-v4", "gemm", "m=64", "n=64", "k=64", *settings)
+    assert status == 0
+    assert ("This design is infeasible" in caplog.text) == warned
