@@ -14,6 +14,7 @@ import psutil
 
 from benchmarks.families import SERVE, designs_per_s, write_sweep
 from benchmarks.figures import Bench, bench
+from explorer.sweep import read_sweep
 
 GIB = 2**30
 GRID = """
@@ -72,8 +73,9 @@ def busy_cores(cores: int) -> Iterator[None]:
 
 def rates(b: Bench) -> None:
     evaluator = designs_per_s(b, "tpu-v4", SERVE, "on")  # which also fills the compile cache
-    designs = b.sized(round(evaluator * 90))  # a minute and a half of evaluation, start-up and picture on top
-    sweep = write_sweep(b.work / "serve.toml", "tpu-v4", SERVE, designs)
+    # A minute and a half of evaluation, start-up and picture on top, unless the space is spent first.
+    sweep = write_sweep(b.work / "serve.toml", "tpu-v4", SERVE, b.sized(round(evaluator * 90)))
+    designs = read_sweep(sweep).size
     one, two = run(sweep, 1, "on"), run(sweep, 2, "on")
     b.show(f"a run of {designs:,} tpu designs of llama-3-8b serve, one core, designs/s", designs / one.seconds)
     b.show("  as a share of the evaluator's rate, %", 100 * designs / one.seconds / evaluator, least=60)
