@@ -1,6 +1,7 @@
 """How a search's front grew: hypervolume against evaluations."""
 
 from itertools import accumulate
+from typing import NamedTuple
 
 import moocore
 import numpy as np
@@ -8,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from explorer.front import streamed_front, undominated
+from explorer.front import front_ids, streamed_front, undominated
 from explorer.record import Record
 
 CHECKPOINTS = 50
@@ -16,6 +17,11 @@ REFERENCE = 1.1
 MOST_EXACT_OBJECTIVES = 4  # beyond, the exact volume takes exponential time
 STAGE = "checkpoint reached"  # no column can have this name
 SCHEMA = pa.schema({"evaluations": pa.int64(), "hypervolume": pa.float64(), "front_designs": pa.int64()})
+
+
+class Convergence(NamedTuple):
+    progress: pa.Table
+    front_ids: list[int]  # at the end, which spares a second pass over the designs
 
 
 def hypervolume_share(costs: NDArray[np.float64], best: NDArray[np.float64]) -> float:
@@ -45,7 +51,7 @@ def _estimated_volume(points: NDArray[np.float64], ref: NDArray[np.float64]) -> 
     return float(moocore.hv_approx(points, ref=ref, nsamples=2048))
 
 
-def convergence(record: Record) -> pa.Table:
+def convergence(record: Record) -> Convergence:
     """Spaces are searched independently, so they count as advancing side by side, each through its own share."""
     objectives, group_by = record.objectives, record.group_by
     shares = np.array([space["designs"] for space in record.sweep["spaces"]])
@@ -61,7 +67,7 @@ def convergence(record: Record) -> pa.Table:
     with record.ranked_batches(objectives) as batches:
         gains = streamed_front(map(staged, batches), objectives, [*group_by, STAGE])
     if gains.empty:
-        return SCHEMA.empty_table()
+        return Convergence(SCHEMA.empty_table(), [])
     costs = gains[[objective.column for objective in objectives]].to_numpy(float) * [o.sign for o in objectives]
     groups = np.asarray(gains.groupby(group_by, dropna=False).ngroup() if group_by else [0] * len(gains), np.intp)
     stages, fronts = gains[STAGE].to_numpy(), [np.empty(0, np.intp)]
@@ -75,4 +81,4 @@ def convergence(record: Record) -> pa.Table:
         return float(sum(hypervolume_share(costs[found], costs[best]) for found, best in pairs) / (groups.max() + 1))
 
     columns = [done.sum(axis=1), list(map(mean_share, fronts[1:])), list(map(len, fronts[1:]))]
-    return pa.table(columns, schema=SCHEMA)
+    return Convergence(pa.table(columns, schema=SCHEMA), front_ids([gains], objectives, group_by))

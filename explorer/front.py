@@ -9,15 +9,30 @@ from numpy.typing import NDArray
 
 from explorer.objectives import Objective
 
+SAMPLED_ROWS, PIVOTS = 1024, 8
+
 
 def undominated(costs: NDArray[np.float64], groups: NDArray[np.intp]) -> NDArray[np.intp]:
     """The rows of `costs` [designs, objectives] that no row of the same group beats. Of exact ties, the first."""
     by_group = np.argsort(groups, kind="stable")
     kept = []
     for rows in np.split(by_group, np.flatnonzero(np.diff(groups[by_group])) + 1):
+        if len(rows) > 8 * SAMPLED_ROWS:
+            rows = _thinned(costs, rows)
         unbeaten = rows[moocore.is_nondominated(costs[rows], keep_weakly=True)]
         kept.append(unbeaten[np.unique(costs[unbeaten], axis=0, return_index=True)[1]])
     return np.sort(np.concatenate(kept))
+
+
+def _thinned(costs: NDArray[np.float64], rows: NDArray[np.intp]) -> NDArray[np.intp]:
+    """Without the rows that a few good ones beat in every objective, which is most of them, and needs no sorting."""
+    sample = costs[rows[:: len(rows) // SAMPLED_ROWS]]
+    good = sample[moocore.is_nondominated(sample)]
+    columns = costs.take(rows, axis=0).T.copy()
+    beaten = np.zeros(len(rows), dtype=bool)
+    for pivot in good[:: -(-len(good) // PIVOTS)]:
+        beaten |= (columns > pivot[:, None]).all(axis=0)
+    return rows[~beaten]
 
 
 def streamed_front(

@@ -128,9 +128,12 @@ def _is_sound(store: Store, path: Path) -> bool:
 
 def _finish(sweep: Sweep, store: Store, manifest: dict[str, Any]) -> None:
     record = Record(store.path)
-    write_parquet(record.front(record.objectives), store.front_path)
-    if sweep.method != "grid":
-        write_parquet(convergence(record), store.search_path)
+    if sweep.method == "grid":
+        write_parquet(record.front(record.objectives), store.front_path)
+    else:
+        searched = convergence(record)
+        write_parquet(record.rows(searched.front_ids), store.front_path)
+        write_parquet(searched.progress, store.search_path)
     Run(store.path).plot()
     store.write_manifest(manifest | {"complete": True})
 

@@ -29,3 +29,12 @@ def test_a_streamed_front_equals_comparing_every_pair(count, group_by):
     batches = (rows.iloc[start : start + 70] for start in range(0, 600, 70))
     found = front_ids(batches, OBJECTIVES[:count], group_by)
     assert sorted(found) == by_every_pair(rows, OBJECTIVES[:count], group_by)
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 4])
+def test_thinning_a_large_batch_loses_no_design_of_the_front(count):
+    rng = np.random.default_rng(count)
+    rows = pd.DataFrame(rng.integers(200, size=(20_000, 4)).astype(float), columns=list("abcd"))
+    rows = rows.assign(b=rows["a"] + rows["b"], design_id=rng.permutation(20_000))
+    too_small_to_thin = (rows.iloc[start : start + 2000] for start in range(0, 20_000, 2000))
+    assert front_ids([rows], OBJECTIVES[:count], []) == front_ids(too_small_to_thin, OBJECTIVES[:count], [])
