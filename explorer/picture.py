@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import pandas as pd
+
 from explorer.diagnosis import explain_empty_front
 from explorer.errors import one_of, refusal
 from explorer.objectives import find_number_column
@@ -25,12 +27,7 @@ def draw_run(record: Record, x: str | None, y: str | None, out: Path | None) -> 
     shade = third[0] if len(record.objectives) > 2 else None
     shown = list(dict.fromkeys([x, y, shade or x, "family", "preset", *record.group_by]))
     drawable = f"feasible AND {quoted(x)} IS NOT NULL AND {quoted(y)} IS NOT NULL"
-    sql = (
-        f"SELECT {', '.join(map(quoted, dict.fromkeys([*shown, 'meets_constraints'])))} FROM designs WHERE {drawable} "
-        f"ORDER BY hash(design_id) LIMIT {MOST_CLOUD_DESIGNS}"
-    )
-    with select(record.store, sql) as result:
-        cloud = result.to_arrow_table().to_pandas()
+    cloud = _sample(record, list(dict.fromkeys([*shown, "meets_constraints"])), drawable)
     front = record.front(record.objectives).to_pandas()
     if cloud.empty and not front.empty:
         raise refusal(str(record.store.path), f"no feasible design has both {x} and {y}. Choose other columns.")
@@ -53,6 +50,19 @@ def draw_run(record: Record, x: str | None, y: str | None, out: Path | None) -> 
     except OSError as error:
         raise refusal(str(out), f"cannot be written: {error.strerror}.") from None
     return out
+
+
+def _sample(record: Record, columns: list[str], condition: str) -> pd.DataFrame:
+    """The designs of least hash. A loose bound on the hash spares sorting all of them."""
+    with select(record.store, f"SELECT count(*) FROM designs WHERE {condition}") as result:
+        share = 2 * MOST_CLOUD_DESIGNS / max(1, result.fetchall()[0][0])
+    sql = (
+        f"SELECT {', '.join(map(quoted, columns))} FROM designs WHERE {condition} "
+        f"AND hash(design_id) <= {share} * 2 ** 64 ORDER BY hash(design_id) LIMIT {MOST_CLOUD_DESIGNS}"
+    )
+    with select(record.store, sql) as result:
+        sample: pd.DataFrame = result.to_arrow_table().to_pandas()
+    return sample
 
 
 def _choose_axes(record: Record, x: str | None, y: str | None) -> tuple[str, str]:
