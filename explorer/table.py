@@ -1,7 +1,7 @@
 """The one schema of every result, and the passage between tensors and Arrow."""
 
 from collections.abc import Iterable, Mapping
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -20,6 +20,7 @@ from archmodels.workloads.operators import Workload
 Columns: TypeAlias = Mapping[str, Tensor]
 
 ARROW_TYPES = {"int": pa.int64(), "float": pa.float64(), "bool": pa.bool_(), "word": pa.string(), "path": pa.string()}
+SHARED_ROWS = 8192  # most columns hold one value, and share a block of this many copies of it
 
 
 class Column(NamedTuple):
@@ -78,7 +79,7 @@ def to_arrow(
     return pa.Table.from_arrays(arrays, names=list(layout))
 
 
-def _to_array(tensor: Tensor, count: int, column: Column) -> pa.Array:
+def _to_array(tensor: Tensor, count: int, column: Column) -> pa.Array | pa.ChunkedArray:
     numbers = tensor.numpy(force=True).reshape(-1)
     missing = ~np.isfinite(numbers)
     mask = missing if missing.any() else None
@@ -88,7 +89,19 @@ def _to_array(tensor: Tensor, count: int, column: Column) -> pa.Array:
     array = pa.array(numbers, mask=mask)
     if column.words:
         array = _word_array(column.words).take(array)
-    return array if len(array) == count else pa.repeat(array[0], count)
+    return array if len(array) == count else _repeated(array[0], count)
+
+
+def _repeated(value: pa.Scalar, count: int) -> pa.Array | pa.ChunkedArray:
+    if count < SHARED_ROWS:
+        return pa.repeat(value, count)
+    block = _block_of(value)
+    return pa.chunked_array([block[: count - start] for start in range(0, count, SHARED_ROWS)])
+
+
+@lru_cache(maxsize=256)
+def _block_of(value: pa.Scalar) -> pa.Array:
+    return pa.repeat(value, SHARED_ROWS)
 
 
 @cache
