@@ -54,10 +54,10 @@ def place_labels(axes: Axes, labels: Sequence[Label], *, avoid: NDArray[np.float
                 if gap_pt == GAPS_PT[0]:  # with no leader, it would be read as the name of any other point this near
                     clashes += box.padded(1.5 * gap_pt * pixels_per_pt).count_contains(anchors) > 1
                 foot = anchor + direction * MARKER_RADIUS_PT * pixels_per_pt  # a leader must not start on another star
-                clashes += np.linalg.norm(anchors - foot, axis=1).min() < np.linalg.norm(anchor - foot) - 0.5
+                misleads = np.linalg.norm(anchors - foot, axis=1).min() < np.linalg.norm(anchor - foot) - 0.5
                 covered = box.padded(3 * pixels_per_pt).count_contains(points)
-                spots.append((clashes, gap_pt + COVERED_POINT_PT * min(covered, 5), gap_pt, centre, box))
-        _, _, gap_pt, centre, box = min(spots, key=lambda spot: spot[:2])
+                spots.append(((clashes, misleads, gap_pt + COVERED_POINT_PT * min(covered, 5)), gap_pt, centre, box))
+        _, gap_pt, centre, box = min(spots, key=lambda spot: spot[0])
         name.xyann = tuple((centre - anchor) / pixels_per_pt)
         taken.append(box)
         if gap_pt > GAPS_PT[0]:
