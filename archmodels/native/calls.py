@@ -7,7 +7,7 @@ in which every tensor is an input, so that no change of a number traces anything
 import dataclasses
 import pickle
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from functools import lru_cache
 from pathlib import Path
@@ -40,6 +40,7 @@ KEPT_KERNELS = 128
 class Job(NamedTuple):
     designs: int  # that are expected, in this call and in others like it
     insists: bool  # on a kernel, however small it is
+    while_building: Callable[[], AbstractContextManager[object]] = nullcontext
 
 
 class Effort(NamedTuple):
@@ -145,7 +146,7 @@ def _through_kernel(
         return program
 
     try:
-        with torch.inference_mode(), compiling(None):
+        with torch.inference_mode(), compiling(None), job.while_building():
             entry.kernel = Kernel(_stored(entry.digest, checked) if entry.digest else checked(), device)
     except MixesDesigns:
         entry.mixes_designs = True

@@ -4,7 +4,7 @@ import typer
 
 from explorer.cli.options import CalibrationFile, Json, Preset
 from explorer.cli.output import print_json, print_wrapped, say
-from explorer.cli.progress import show_progress
+from explorer.progress import working
 
 HAS_FAULTS = 1
 
@@ -15,7 +15,7 @@ def audit(preset: Preset, calibration: CalibrationFile = None, as_json: Json = F
     from explorer.catalog.calibration import read_calibration
     from explorer.catalog.preset_file import find_preset
 
-    with show_progress() as progress:
+    with working("audit", "designs") as progress:
         found = audit_preset(read_calibration(calibration).apply(find_preset(preset)), progress)
     if as_json:
         print_json(found._asdict() | {"ok": not found.faults, "faults": [each._asdict() for each in found.faults]})

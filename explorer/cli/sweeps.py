@@ -11,7 +11,7 @@ import typer
 from explorer.cli.fronts import print_front
 from explorer.cli.options import CalibrationFile, Json, TrustCode
 from explorer.cli.output import print_json, result_rows, say, tell
-from explorer.cli.progress import show_progress
+from explorer.progress import working
 
 if TYPE_CHECKING:
     from explorer.results.record import Record
@@ -49,8 +49,9 @@ def run(
         job = Job(resolved, device, compile_mode)
         if dry_run:
             return _print_plan(job, folder, as_json=as_json)
-        with show_progress() as progress:
+        with working("run", "designs") as progress:
             record = run_sweep(job, folder, cluster, progress)
+        tell(str(progress))
     except KeyboardInterrupt:
         again = ["archsweep", "run", sweep] + ["--out", str(out)] * (out is not None)
         again += ["--device", device] * (device != "auto") + ["--compile", compile_mode] * (compile_mode != "auto")

@@ -9,10 +9,10 @@ import typer
 from explorer.catalog.units import quantity
 from explorer.cli.options import CalibrationFile, Json, Settings, TrustCode, read_settings
 from explorer.cli.output import print_json, print_wrapped, say, tell
-from explorer.cli.progress import show_progress
 from explorer.cli.tables import print_rows
 from explorer.inputs.errors import InputError
 from explorer.inputs.paths import user_path
+from explorer.progress import working
 
 DISAGREES = 1
 COLUMNS = ("name", "result", "output_error", "predicted_cycles", "executed_cycles", "predicted_bytes", "executed_bytes")
@@ -44,7 +44,7 @@ def verify(
     elif calibration:
         raise InputError(f"{target}: a run is verified with its own calibration. Leave out --calibration.")
     else:
-        with show_progress() as progress:
+        with working("verify", "designs") as progress:
             report, tracks = verify_run(Path(target), limit, progress, trust_code)
     if timeline:
         write_timeline(tracks, timeline)

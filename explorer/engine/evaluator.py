@@ -4,7 +4,7 @@ import logging
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Protocol, TypeVar
 
 import pandas as pd
@@ -28,6 +28,7 @@ from explorer.catalog.settings import ALWAYS_OF_PREFILL
 from explorer.engine.idle_knobs import with_nulls
 from explorer.engine.mix import Mix, evaluate_mix, member_scenarios
 from explorer.inputs.errors import InputError, one_of
+from explorer.progress import step
 from explorer.results.frame import to_frame
 from explorer.results.table import Columns, to_arrow
 
@@ -100,7 +101,8 @@ class Engine:
 
     def compiling(self, action: Callable[[], Result], designs: int = 0) -> Result:
         """Lets the action compile what is worth it. If that fails, this and all later actions run eagerly."""
-        job = None if self._mode == "off" else native.Job(max(self._expected, designs), self._mode == "on")
+        expected, building = max(self._expected, designs), partial(step, "compiling a kernel")
+        job = None if self._mode == "off" else native.Job(expected, self._mode == "on", building)
         try:
             with native.compiling(job):
                 return action()

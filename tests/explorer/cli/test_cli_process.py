@@ -49,7 +49,7 @@ def test_ctrl_c_says_how_to_resume(tmp_path):
     listen = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
     with subprocess.Popen([*ARCHSWEEP, "run", "long.toml", "--out", "my run"], cwd=tmp_path, **listen, **PIPES) as run:
         try:
-            assert "400,000,000 designs" in run.stderr.readline()
+            assert any("400,000,000 designs" in line for line in run.stderr)
             run.send_signal(signal.SIGINT)
             out, err = run.communicate(timeout=120)
         finally:
