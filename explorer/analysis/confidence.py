@@ -1,6 +1,6 @@
 """How far a front can be trusted: its designs evaluated again under draws of every estimate and of the error."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -9,10 +9,10 @@ from torch import Tensor
 
 from archmodels.presets import PRESETS
 from archmodels.software.profile import Profile
-from archmodels.step.knobs import OF_A_PLAN
 from archmodels.uncertainty import deviates, draw
 from explorer.analysis.evidence import ENERGY, Error
-from explorer.analysis.intervals import RESULTS, bases_of, errors_of
+from explorer.analysis.intervals import RESULTS, Basis, bases_of, errors_of
+from explorer.engine.chosen import as_chosen
 from explorer.engine.design import Design, batches, each_workload
 from explorer.engine.evaluator import Engine
 from explorer.engine.inspection import spec_sheet
@@ -25,18 +25,26 @@ INTERVAL = {"low": 0.05, "high": 0.95}  # quantiles
 DEVIATE_AT_AN_END = 1.645  # of a normal distribution
 
 
-def confidence(front: pd.DataFrame, designs: Sequence[Design], goals: Goals) -> pd.DataFrame:
-    """For each row: COLUMN_low and COLUMN_high of each objective, `feasible_chance` and `front_chance`."""
+def confidence(
+    front: pd.DataFrame,
+    designs: Sequence[Design],
+    goals: Goals,
+    *,
+    bases: Sequence[Mapping[str, Basis]] = (),
+    compile: str = "auto",
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> pd.DataFrame:
+    """For each row: COLUMN_low and COLUMN_high of each objective, `feasible_chance` and `front_chance`.
+
+    `bases` are the designs' own, where the caller has them. `progress` is given the designs done and their total.
+    """
     ranked = [objective.column for objective in goals.objectives]
-    # A design keeps the plan that it was chosen with, which also spares a search in every draw.
-    plans = front.reindex(columns=[knob.name for knob in OF_A_PLAN]).to_dict("records")
-    designs = [
-        design._replace(values={**design.values, **{str(k): int(v) for k, v in plan.items() if pd.notna(v)}})
-        for design, plan in zip(designs, plans, strict=True)
-    ]
     rows = [{str(name): value for name, value in row.items() if pd.notna(value)} for row in front.to_dict("records")]
-    errors = [errors_of(bases) for bases in bases_of(designs, rows)]
-    drawn = _evaluate_draws(designs, errors, goals, [*ranked, "feasible", "meets_constraints"])
+    # A design keeps the plan and the batch that it was chosen with, which also spares a search in every draw.
+    designs = [as_chosen(design, row) for design, row in zip(designs, rows, strict=True)]
+    errors = [errors_of(own) for own in bases or bases_of(designs, rows)]
+    engine = Engine(compile=compile, numerical_error=goals.reads("numerical_error"))
+    drawn = _evaluate_draws(designs, errors, goals, [*ranked, "feasible", "meets_constraints"], engine, progress)
     values, feasible, allowed = drawn[..., :-2], drawn[..., -2] > 0, drawn[..., -1] > 0
     allowed &= np.isfinite(values).all(axis=-1)
     costs = values * [objective.sign for objective in goals.objectives]
@@ -51,7 +59,9 @@ def confidence(front: pd.DataFrame, designs: Sequence[Design], goals: Goals) -> 
     for place, name in enumerate(ranked):
         built = pd.DataFrame(values[..., place], index=front.index).where(feasible)
         columns |= {f"{name}_{end}": built.quantile(share, axis="columns") for end, share in INTERVAL.items()}
-    return pd.DataFrame(columns).assign(feasible_chance=feasible.mean(axis=1), front_chance=stays.mean(axis=1))
+    # Only a front's own designs compete, so one that is alone there has won nothing.
+    front_chance = np.where(np.bincount(groups)[groups] > 1, stays.mean(axis=1), np.nan)
+    return pd.DataFrame(columns).assign(feasible_chance=feasible.mean(axis=1), front_chance=front_chance)
 
 
 def _possible_worlds(designs: Sequence[Design]) -> tuple[int, torch.Tensor]:
@@ -98,14 +108,19 @@ def _with_errors(
 
 
 def _evaluate_draws(
-    designs: Sequence[Design], errors: Sequence[Mapping[str, Error]], goals: Goals, names: Sequence[str]
+    designs: Sequence[Design],
+    errors: Sequence[Mapping[str, Error]],
+    goals: Goals,
+    names: Sequence[str],
+    engine: Engine,
+    progress: Callable[[int, int], None],
 ) -> np.ndarray:
     """[designs, draws, names]"""
-    engine = Engine(numerical_error=goals.reads("numerical_error"))
-    drawn = np.empty((len(designs), DRAWS, len(names)))
+    drawn, done = np.empty((len(designs), DRAWS, len(names))), 0
     candidates, kept = _possible_worlds(designs)
     for places, scenario, codes in batches(designs, engine, copies=DRAWS, key=_one_profile_name):
-        count = len(places) * DRAWS
+        progress(done, len(designs))
+        count, done = len(places) * DRAWS, done + len(places)
         worlds = draw(scenario.preset, candidates, _one_profile(designs[places[0]]))
         estimates = {name: each[kept].repeat(len(places)) for name, each in worlds.items()}
         columns = engine.evaluate(scenario, codes | estimates, count)

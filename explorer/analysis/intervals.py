@@ -59,20 +59,24 @@ def basis_of(family: str, row: Row, spans: dict[str, Shares]) -> Basis:
     return Basis(family, spans, doublings_from_measured(family, row), has_queue, has_rate)
 
 
-def bases_of(designs: Sequence[Design], rows: Sequence[Row]) -> list[dict[str, Basis]]:
-    """For each design, under the label of each of its workloads. An infeasible design has none."""
+def bases_of(designs: Sequence[Design], rows: Sequence[Row], breakdowns: Sequence[Row] = ()) -> list[dict[str, Basis]]:
+    """For each design, under the label of each of its workloads. An infeasible design has none.
+
+    `breakdowns` are those of `break_down(designs, with_shares=True)`, where the caller has them anyway.
+    """
     alone = [
         (place, *pair)
         for place, design in enumerate(designs)
         if rows[place]["feasible"]
         for pair in each_workload(design).items()
     ]
+    spans = {n: breakdowns[place][label]["time_shares"] for n, (place, label, _) in enumerate(alone) if breakdowns}
+    for members, scenario, codes in () if breakdowns else batches([design for _, _, design in alone], Engine()):
+        spans |= dict(zip(members, time_shares(scenario, codes, len(members)), strict=True))
     found: list[dict[str, Basis]] = [{} for _ in designs]
-    for members, scenario, codes in batches([design for _, _, design in alone], Engine()):
-        for member, spans in zip(members, time_shares(scenario, codes, len(members)), strict=True):
-            place, label, design = alone[member]
-            chosen = {"serving": rows[place].get(f"{label}_serving") or rows[place].get("serving")}
-            found[place][label] = basis_of(scenario.preset.family.name, {**design.values, **chosen}, spans)
+    for member, (place, label, design) in enumerate(alone):
+        chosen = {"serving": rows[place].get(f"{label}_serving") or rows[place].get("serving")}
+        found[place][label] = basis_of(design.scenario.preset.family.name, {**design.values, **chosen}, spans[member])
     return found
 
 

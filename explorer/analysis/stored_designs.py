@@ -33,6 +33,7 @@ class StoredDesigns:
         self.record, self._place = record, str(record.store.path)
         sweep = stored_sweep(record)
         self.goals, self._calibration = sweep.goals, sweep.calibration
+        self.warnings = sweep.warnings
         self._shares_are_steered = sweep.steers_shares
         present = {name: path for path, name in sweep.file_names.items()}
         self.workloads: list[str] = [with_paths(table["name"], present) for table in sweep.source["workload"]]
@@ -69,13 +70,16 @@ class StoredDesigns:
         pairs = zip(self._spaces, self.record.sweep["spaces"], strict=True)
         space = next(space for space, stored in pairs if self._marks(stored, row))
         values = _values(space, knobs_of(self.record.manifest, row))
-        return Design(space.scenario, space.scenario.preset.values | _of_workload(space.scenario, values))
+        software = {name: value for name, value in space.fixed.items() if name == "software"}
+        return Design(space.scenario, space.scenario.preset.values | software | _of_workload(space.scenario, values))
 
     def _marks(self, stored: Mapping[str, Any], row: Row) -> bool:
         """Whether a real chip's row is of this space of the manifest."""
         of_workload = self.record.manifest["workload_knobs"]
         settings = (
-            value in (AUTO, row.get(name, value)) for name, value in stored["fixed"].items() if name in of_workload
+            value in (AUTO, row.get(name, value))
+            for name, value in stored["fixed"].items()
+            if name in of_workload or name == "software"
         )
         return stored["preset"] == row["preset"] and all(settings)
 

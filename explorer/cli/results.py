@@ -138,7 +138,7 @@ def _with_confidence(record: Record, front: pa.Table, objectives: tuple[Objectiv
     designs = [run.design(row) for row in result_rows(front)]
     columns = confidence(front.to_pandas(), designs, replace(run.goals, objectives=objectives))
     for name in columns.columns:
-        front = front.append_column(name, pa.array(columns[name]))
+        front = front.append_column(name, pa.array(columns[name], from_pandas=True))
     return front, columns.columns.tolist()
 
 

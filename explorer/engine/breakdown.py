@@ -11,6 +11,7 @@ from torch import Tensor
 from archmodels.breakdown import Breakdown, breakdowns
 from explorer.engine.design import Design, batches, each_workload
 from explorer.engine.evaluator import Engine
+from explorer.engine.time_shares import shares_in
 
 # Each key of a breakdown that holds parts, and the column that they add up to.
 TOTALS = {
@@ -27,10 +28,13 @@ NO_KERNEL = {"shape": None, "tile": None, "ops_per_s": None, "ops_per_byte": Non
 Arrays = dict[str, NDArray[np.float64]]
 
 
-def break_down(designs: Sequence[Design], max_operators: int | None = None) -> list[dict[str, dict[str, Any]]]:
+def break_down(
+    designs: Sequence[Design], max_operators: int | None = None, *, with_shares: bool = False
+) -> list[dict[str, dict[str, Any]]]:
     """For each design, a breakdown under the label of each workload.
 
     With `max_operators`, only the longest-running ones are listed, and one more line holds the others.
+    `with_shares` adds their `time_shares`, which spares `bases_of` breaking the designs down again.
     """
     alone = [(place, *pair) for place, design in enumerate(designs) for pair in each_workload(design).items()]
     found: dict[int, dict[str, Any]] = {}
@@ -40,6 +44,9 @@ def break_down(designs: Sequence[Design], max_operators: int | None = None) -> l
             members = [places[index] for index in chosen] if max(map(len, codes.values())) > 1 else places
             reader = _Reader(breakdown, len(members))
             found |= {member: reader.design(index, max_operators) for index, member in enumerate(members)}
+            if with_shares:
+                for member, spans in zip(members, shares_in(breakdown, len(members)), strict=True):
+                    found[member]["time_shares"] = spans
     labelled: list[dict[str, dict[str, Any]]] = [{} for _ in designs]
     for member, (place, label, _) in enumerate(alone):
         labelled[place][label] = found[member]

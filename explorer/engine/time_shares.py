@@ -25,14 +25,22 @@ def time_shares(scenario: Scenario, codes: Mapping[str, Tensor], count: int) -> 
         own = {name: values if len(values) == 1 else values[chunk] for name, values in codes.items()}
         for chosen, breakdown in breakdowns(scenario.preset, scenario.workload, own):
             places = chunk[chosen] if max(map(len, own.values())) > 1 else chunk  # alike designs come back as one
-            seconds = breakdown.by_line["latency_s"].expand(len(breakdown.lines), len(places)).numpy().clip(min=0)
-            kinds = _kinds(breakdown, len(places))
-            for span, skipped in SPANS.items():
-                counted = np.array([[line.stage != skipped] for line in breakdown.lines])
-                by_kind = {str(k): seconds.sum(0, where=counted & (kinds == k)) for k in np.unique(kinds) if k}
-                total = sum(by_kind.values(), np.zeros(len(places)))
-                for at, place in enumerate(places.tolist()):
-                    found[place][span] = {k: float(s[at] / total[at]) for k, s in by_kind.items() if s[at] > 0}
+            for place, spans in zip(places.tolist(), shares_in(breakdown, len(places)), strict=True):
+                found[place] = spans
+    return found
+
+
+def shares_in(breakdown: Breakdown, count: int) -> list[dict[str, Shares]]:
+    """The same, of the designs of one breakdown."""
+    found: list[dict[str, Shares]] = [{} for _ in range(count)]
+    seconds = breakdown.by_line["latency_s"].expand(len(breakdown.lines), count).numpy().clip(min=0)
+    kinds = _kinds(breakdown, count)
+    for span, skipped in SPANS.items():
+        counted = np.array([[line.stage != skipped] for line in breakdown.lines])
+        by_kind = {str(k): seconds.sum(0, where=counted & (kinds == k)) for k in np.unique(kinds) if k}
+        total = sum(by_kind.values(), np.zeros(count))
+        for at, spans in enumerate(found):
+            spans[span] = {k: float(s[at] / total[at]) for k, s in by_kind.items() if s[at] > 0}
     return found
 
 
