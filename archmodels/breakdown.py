@@ -85,16 +85,15 @@ def _one_graph(preset: Preset, workload: Workload, designs: Designs) -> Breakdow
         "idle": (outcome.idle_w - machine.network_w) * outcome.run.latency_s,
         "switches_and_optics": machine.network_w * outcome.run.latency_s,
     }
-    idle_w, of_prefill_usd = outcome.idle_w, {}
-    if others:
-        idle_j["prefill_pool"] = system.energy_j(outcome.columns) - outcome.columns["energy_j"]
-        idle_w, of_prefill_usd = (
-            idle_w + idle_j["prefill_pool"] / outcome.run.latency_s,
-            {"prefill_pool": others[0].sheet(system.pools[1].design.chip)["cost_usd"]},
-        )
+    idle_w, of_others_usd, switching_j = outcome.idle_w, {}, _switching_j(outcome)
+    for pool, own, energy_j in zip(system.pools[1:], others, system.energies_j(outcome.columns)[1:], strict=True):
+        name, in_step_j = f"{pool.kind.prefix}pool", outcome.columns.get(f"{pool.kind.prefix}working_j", 0.0)
+        idle_j[name], of_others_usd[name] = energy_j, own.sheet(pool.design.chip)["cost_usd"]
+        idle_w = idle_w + (energy_j - in_step_j) / outcome.run.latency_s
+        switching_j["link"] = switching_j["link"] - in_step_j
     modules_usd = {name: chips * usd for name, usd in silicon.bill.parts_usd.items()}
     return Breakdown(
-        feasible=hardware.verdict["feasible"] * system.judged(outcome.columns)["feasible"],
+        feasible=hardware.verdict["feasible"] * system.judged(system.with_verdicts(outcome.columns))["feasible"],
         lines=timeline.lines,
         by_line={
             "latency_s": timeline.seconds,
@@ -105,9 +104,9 @@ def _one_graph(preset: Preset, workload: Workload, designs: Designs) -> Breakdow
         kernels=[_kernels(row, memory) for row in outcome.step.tables],
         parts={
             "latency_s": dict(zip(units, outcome.run.seconds_by_unit(len(units)), strict=True)),
-            "energy_j": _switching_j(outcome) | idle_j,
+            "energy_j": switching_j | idle_j,
             "area_mm2": silicon.plan.parts_mm2,
-            "cost_usd": modules_usd | of_prefill_usd | system_costs_usd(designs, silicon, chips, network),
+            "cost_usd": modules_usd | of_others_usd | system_costs_usd(designs, silicon, chips, network),
         },
         memory=memory,
         roof={"ops_per_s": peak_ops_per_s(sheet, arithmetic) / chips, "bytes_per_s": bytes_per_s},

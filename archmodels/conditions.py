@@ -18,7 +18,7 @@ from archmodels.knobs import AUTO, Condition, Knob, Value
 from archmodels.metrics import LIMITED_TIMES
 
 # What a family or a workload is like, whatever its knobs are.
-Trait = Literal["weights", "matrices", "attention", "cache", "layers", "optimizer", "language", "split_by_heads"]
+Trait = Literal["weights", "matrices", "attention", "cache", "layers", "ffn", "optimizer", "language", "split_by_heads"]
 LINKS = "links"  # stands for the knob that counts a chip's links, which each family names in its own way
 
 

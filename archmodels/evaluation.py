@@ -32,7 +32,7 @@ from archmodels.pools.specs import (
     with_followers,
 )
 from archmodels.pools.specs import with_coefficients as with_coefficients
-from archmodels.presets import PREFILL, Preset
+from archmodels.presets import FFN, POOLS, Preset
 from archmodels.step.knobs import may_plan_for_money
 from archmodels.step.memory import all_weight_bytes
 from archmodels.step.tensor_parallel import shards_of
@@ -47,13 +47,14 @@ CHUNK_PAIRS = {"cpu": 1 << 19, "cuda": 1 << 23}  # of operator and design
 # Designs that differ in these are evaluated apart, as are those that differ in whether a knob has such a code.
 GRAPH_KNOBS = (
     *("phase", "software", "topology", "draft", "attention_scores", "pipeline_interleave", "serving"),
-    *(PREFILL + "software", PREFILL + "topology"),
+    *(prefix + name for prefix in POOLS for name in ("software", "topology")),
 )
 GRAPH_CODES = (
     ("batch", AUTO_CODE),
     ("requests_per_s", UNSET),
-    *((prefix + name, AUTO_CODE) for prefix in ("", PREFILL) for name in OF_A_POOL),
-    *((prefix + "expert_tensor_parallel", UNSET) for prefix in ("", PREFILL)),
+    *((prefix + "microbatches", AUTO_CODE) for prefix in ("", FFN)),
+    *((prefix + name, AUTO_CODE) for prefix in ("", *POOLS) for name in OF_A_POOL),
+    *((prefix + "expert_tensor_parallel", UNSET) for prefix in ("", *POOLS)),
 )
 # A general kernel leaves out all that these values switch off, and so serves only designs that have them too.
 SWITCHES = {*GRAPH_CODES, ("chips", 1), ("context_parallel", 1), ("prefix_tokens", 0), ("sliding_window", 0)}
@@ -159,8 +160,10 @@ def _columns(workload: Workload, specs: Sequence[PoolSpec]) -> Columns:
         fixed = {name: x for name, x in values.items() if x is not None and (name in shaping or (name, x) in SWITCHES)}
         outlines.append((spec.kind, frozenset(fixed.items())))
         numbers.append({name: spec.designs[name] for name in sorted(spec.designs) if name not in fixed})
-    first = specs[0].designs
-    effort = effort_of({name: fixed_value(first[name]) for name in ("batch", "serving", *OF_A_POOL) if name in first})
+    chosen = ("batch", "serving", "microbatches", *OF_A_POOL)
+    of_pools = ((spec.kind.prefix, spec.designs) for spec in specs if spec.kind.prefix in ("", FFN))
+    codes = {prefix + name: fixed_value(own[name]) for prefix, own in of_pools for name in chosen if name in own}
+    effort = effort_of(codes)
     columns = native.elementwise(_priced, (workload, outlines, numbers), effort, _priced_as_given)
     return dict.fromkeys(METRICS, specs[0].designs["chips"].new_full((1,), math.nan)) | columns
 
@@ -189,12 +192,12 @@ def _priced_as_given(
 def _as_given(specs: Sequence[PoolSpec], columns: Mapping[str, Tensor]) -> list[PoolSpec]:
     """With all that was left to auto as these results have it."""
     batch = {name: columns[name] for name in ("batch",) if name in columns}
-    return [
-        spec._replace(
-            designs={**spec.designs, **batch, **{name: columns[spec.kind.prefix + name] for name in OF_A_POOL}}
-        )
-        for spec in specs
-    ]
+    found = []
+    for kind, designs in specs:
+        own = {name: columns[kind.prefix + name] for name in OF_A_POOL}
+        own |= {name: columns[FFN + name] for name in ("microbatches",) if name in designs}
+        found.append(PoolSpec(kind, {**designs, **batch, **own}))
+    return found
 
 
 def looking_inside(preset: Preset, workload: Workload, designs: Designs) -> Settled:

@@ -11,6 +11,7 @@ from archmodels.metrics import SHARED_REASONS
 from archmodels.tensors import Size
 
 REASON_CODES = {reason: float(code) for code, reason in enumerate(SHARED_REASONS)}
+VERDICT = ("feasible", "reason", "needed", "available")
 
 
 class Limit(NamedTuple):
@@ -21,8 +22,7 @@ class Limit(NamedTuple):
 
 def first_verdict(earlier: Mapping[str, Tensor], columns: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """The columns, but with the earlier verdict where that finds a fault."""
-    names = ("feasible", "reason", "needed", "available")
-    return {**columns, **{name: torch.where(earlier["feasible"] > 0, columns[name], earlier[name]) for name in names}}
+    return {**columns, **{x: torch.where(earlier["feasible"] > 0, columns[x], earlier[x]) for x in VERDICT}}
 
 
 def verdict(limits: Iterable[Limit], like: Tensor, words: Sequence[str] = (*SHARED_REASONS,)) -> dict[str, Tensor]:

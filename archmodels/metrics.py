@@ -61,6 +61,8 @@ SHARED_UNITS = {
     "pipeline": "waiting for other pipeline stages",
     "prefill_pool": "the prefill pool of a disaggregated system, with its queue",
     "kv_link": "the KV cache's transfer from the prefill pool, with its queue",
+    "ffn_pool": "waiting for the pool that runs the feed-forward layers",
+    "ffn_link": "waiting for tokens on their way to that pool and back",
     "latency": "fixed costs: launches, pipeline fill, memory latency",
     "host": "the host: the serving stack between steps, and host_overhead_s",
 }
@@ -77,7 +79,7 @@ class Metric:
 
 SPEC_SHEET = (
     Metric("chips", "", "Chips in the system, idle ones too.", "int", "min"),
-    Metric("total_chips", "", "chips, with those of a prefill pool.", "int", "min"),
+    Metric("total_chips", "", "chips, with those of a prefill pool and an FFN pool.", "int", "min"),
     *(
         Metric(f"peak_{name}_ops_per_s", "op/s", f"Peak rate in {name}, on its own MACs or wider ones.", better="max")
         for name, entry in FORMATS.items()

@@ -3,7 +3,7 @@
 from archmodels.families.catalog import FAMILIES
 from archmodels.knobs import Knob
 from archmodels.native.fingerprint import source_digest
-from archmodels.presets import PREFILL, SYSTEM_KNOBS
+from archmodels.presets import POOLS, SYSTEM_KNOBS, pool_knobs
 from archmodels.workloads.catalog import WORKLOADS
 from archmodels.workloads.graph import UNKNOWN_OPERATORS
 from archmodels.workloads.knobs import phase_knob
@@ -16,8 +16,8 @@ KNOBS: dict[str, Knob] = {
     UNKNOWN_OPERATORS.name: UNKNOWN_OPERATORS,
     "phase": phase_knob("serve", "prefill", "decode", "inference", "train"),  # each workload takes some of these
 }
-# Any knob of a chip or a system may be given again, for the prefill pool of a disaggregated one.
-OF_PREFILL_POOL = {PREFILL + knob.name: knob for knob in (*OF_FAMILIES.values(), *SYSTEM_KNOBS)}
+# Any knob of a chip or a system may be given again, for a pool beside the plain one.
+OF_POOLS = {each + name: knob for each in POOLS for name, knob in pool_knobs(each, OF_FAMILIES.values()).items()}
 
 
 def models_hash() -> str:

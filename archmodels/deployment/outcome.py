@@ -14,6 +14,7 @@ from archmodels.limits import Limit, verdict
 from archmodels.networks.cluster import Network
 from archmodels.step.chip_work import chip_work, with_handoffs, with_update
 from archmodels.step.cost import StepCost, step_cost
+from archmodels.step.ffn_pool import FfnPool, with_ffn_pool
 from archmodels.step.memory import ChipMemory
 from archmodels.step.on_chip import Costed
 from archmodels.step.plan import Batching, Plan, batch_of, batching
@@ -37,6 +38,7 @@ class Machine(NamedTuple):
     governor: Governor
     network_w: Tensor  # switches and optics
     upstream: Upstream | None = None  # where another pool runs the prompts
+    ffn: FfnPool | None = None  # where another pool runs decode's feed-forward layers
 
 
 class Outcome(NamedTuple):
@@ -61,10 +63,15 @@ def pool_of(family: Family, problem: Problem, machine: Machine, plan: Plan, held
     return Pool(family, problem.design, problem.software, plan, *hardware, held.footprint)
 
 
+def costed_step(pool: Pool, machine: Machine, work: Work, batches: Batching) -> StepCost:
+    step = step_cost(pool, work, batches)
+    return with_ffn_pool(step, pool, work, batches, machine.ffn) if machine.ffn else step
+
+
 def cost_batch(family: Family, workload: Workload, problem: Problem, machine: Machine, plan: Plan) -> Outcome:
     """One batch from start to end, with nobody waiting."""
     work, batches, held = planned_work(workload, problem, plan)
-    step = step_cost(pool_of(family, problem, machine, plan, held), work, batches)
+    step = costed_step(pool_of(family, problem, machine, plan, held), machine, work, batches)
     run = deploy(problem.design, work, plan, batches, step.timeline, held)
     figures = {"requests": batch_of(problem.design.traffic)}
     if work.trains:

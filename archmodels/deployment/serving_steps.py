@@ -7,13 +7,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from archmodels.deployment.outcome import Machine, pool_of
+from archmodels.deployment.outcome import Machine, costed_step, pool_of
 from archmodels.deployment.pipeline import Classes, stages_of
 from archmodels.deployment.queueing import Curve
 from archmodels.deployment.stations import TINY, Requests, Station
 from archmodels.families.family import Family
 from archmodels.step.chip_work import chip_work, with_handoffs
-from archmodels.step.cost import StepCost, step_cost
+from archmodels.step.cost import StepCost
 from archmodels.step.memory import ChipMemory
 from archmodels.step.plan import Batching, Microbatches, Plan
 from archmodels.step.problem import Problem
@@ -107,7 +107,7 @@ class Replica(NamedTuple):
         design = problem.design.at_batch(ceil_div(in_slots, groups) * groups * plan.data_parallel)
         held = problem.memory(design, plan)
         pool = pool_of(self.family, problem, self.machine, plan, held)
-        cost = step_cost(pool, work, Batching(decodes, decodes))
+        cost = costed_step(pool, self.machine, work, Batching(decodes, decodes))
         # For each request in a slot: its share of its decode steps, and of the steps that are full of prompts.
         repeats = {
             "decode": decodes.number * self.requests.steps / sequences,

@@ -39,7 +39,7 @@ class _Round(NamedTuple):
 
 
 def balanced(system: System) -> System:
-    decode, prefill = system.pools
+    decode, prefill = system.pools[:2]
     if prefill.machine is None:
         return _with_prefill_copies(system)
     decodes, prefills = plans_of(decode), plans_of(prefill)
@@ -123,7 +123,7 @@ def _with_decode_copies(system: System) -> System:
 
 def _with_prefill_copies(system: System) -> System:
     """The fewest chips that the decode pool, at its best, keeps no more than nearly busy, and that keep the limits."""
-    decode, prefill = system.pools
+    decode, prefill = system.pools[:2]
     units = plans_of(prefill)
     assert units.fewest
     reach = units.fewest.chips * (WIDEST_BY_HEADS if prefill.problem.work.keeps_heads_whole else WIDEST)

@@ -1,4 +1,4 @@
-"""How a prefill pool and its link look from the decode pool."""
+"""How the other pools and their links look from the plain one."""
 
 import torch
 from torch import Tensor
@@ -6,6 +6,7 @@ from torch import Tensor
 from archmodels.deployment.queueing import Upstream
 from archmodels.deployment.stations import Station
 from archmodels.pools.pool import Columns, Placed
+from archmodels.step.ffn_pool import Link
 from archmodels.tensors import GBPS, ceil_div, total
 from archmodels.workloads.layers.attention import batch_sharers
 from archmodels.workloads.traffic import new_prompt_tokens
@@ -14,10 +15,23 @@ AMPLE_COPIES = 2.0**20
 WHOLE_TOKENS = 2.0**30  # more than any prompt has
 
 
-def lie_apart(prefill: Placed, decode: Placed) -> Tensor:
-    """Pools of one preset share a scale-up domain where it is large enough. Otherwise each pays for a fat tree."""
-    chips = prefill.machine.chips + decode.machine.chips
-    return (chips > decode.pool.design.chip["scale_up_chips"]) | prefill.pool.kind.is_other_chip
+def lie_apart(other: Placed, decode: Placed, ffn: Placed | None = None) -> Tensor:
+    """Pools of one preset share a scale-up domain where it is large enough. Otherwise each pays for a fat tree.
+
+    An `ffn` pool has the first claim on the room.
+    """
+    chips = other.machine.chips + decode.machine.chips
+    chips = chips + ffn.machine.chips * ~lie_apart(ffn, decode) if ffn and ffn is not other else chips
+    return (chips > decode.pool.design.chip["scale_up_chips"]) | other.pool.kind.is_other_chip
+
+
+def ffn_link(ffn: Placed, decode: Placed) -> Link:
+    """Each crossing is a meeting of the two sides, and a hop."""
+    apart, sides = lie_apart(ffn, decode), (decode, ffn)
+    chips = [side.pool.design.chip for side in sides]
+    latency_s = (x["collective_launch_s"] + torch.where(apart, x["scale_out_hop_s"], x["hop_s"]) for x in chips)
+    attention, there = (_chip_bytes_per_s(side, side, apart) for side in sides)
+    return Link(attention, there, torch.maximum(*latency_s))
 
 
 def _cache_bytes(prefill: Placed, decode: Placed) -> Tensor:
@@ -35,22 +49,19 @@ def _cache_bytes(prefill: Placed, decode: Placed) -> Tensor:
     return total(sent)
 
 
-def _chip_bytes_per_s(side: Placed, prefill: Placed, decode: Placed) -> Tensor:
-    design = side.pool.design
-    inside_per_s = torch.maximum(prefill.machine.link_bytes_per_s, prefill.pool.design.chip["pcie_gbps"] * GBPS)
-    return (
-        torch.where(lie_apart(prefill, decode), design.chip["scale_out_gbps"] * GBPS, inside_per_s)
-        * design.chip["link_efficiency"]
-    )
+def _chip_bytes_per_s(side: Placed, sender: Placed, apart: Tensor) -> Tensor:
+    chip = side.pool.design.chip
+    inside_per_s = torch.maximum(sender.machine.link_bytes_per_s, sender.pool.design.chip["pcie_gbps"] * GBPS)
+    return torch.where(apart, chip["scale_out_gbps"] * GBPS, inside_per_s) * chip["link_efficiency"]
 
 
-def caches_sent_per_s(prefill: Placed, decode: Placed) -> Tensor:
-    return _chip_bytes_per_s(prefill, prefill, decode) * prefill.plan.chips / _cache_bytes(prefill, decode)
+def caches_sent_per_s(prefill: Placed, decode: Placed, apart: Tensor) -> Tensor:
+    return _chip_bytes_per_s(prefill, prefill, apart) * prefill.plan.chips / _cache_bytes(prefill, decode)
 
 
-def upstream_of(prefill: Placed, prompts: Columns, decode: Placed, *, is_ample: bool) -> Upstream:
+def upstream_of(prefill: Placed, prompts: Columns, decode: Placed, apart: Tensor, *, is_ample: bool) -> Upstream:
     design, copies = decode.pool.design, AMPLE_COPIES if is_ample else 1.0
-    ends = [(_chip_bytes_per_s(side, prefill, decode), side.plan) for side in (prefill, decode)]
+    ends = [(_chip_bytes_per_s(side, prefill, apart), side.plan) for side in (prefill, decode)]
     # At each end, one request's cache lies on the chips of one tensor group in each stage.
     one_per_s = torch.minimum(*(each * plan.tensor_parallel * plan.pipeline_parallel for each, plan in ends))
     all_per_s = torch.minimum(*(each * plan.chips for each, plan in ends)) * copies

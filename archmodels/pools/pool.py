@@ -1,5 +1,6 @@
 """Chips of one design with their network and software, and a share of the work."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 import torch
@@ -13,13 +14,17 @@ from archmodels.knobs import AUTO_CODE, UNSET, Designs
 from archmodels.limits import first_verdict, verdict
 from archmodels.physical.hosts import shared_host_times
 from archmodels.pools.hardware import Hardware, hardware
-from archmodels.pools.specs import PoolKind, PoolSpec
+from archmodels.pools.shortlists import for_ffn_pool
+from archmodels.pools.specs import PoolKind, PoolSpec, phase_of
+from archmodels.presets import FFN, PREFILL
 from archmodels.step.design import Design
+from archmodels.step.ffn_pool import POOL_LINE, FfnPool, Link
 from archmodels.step.plan import Plan, without_idle_replicas
 from archmodels.step.planner import Plans
 from archmodels.step.problem import Problem, plan_limits, problem_of
 from archmodels.tensors import fixed_value
 from archmodels.workloads.operators import Workload
+from archmodels.workloads.sides import attention_side, ffn_side
 
 Columns = dict[str, Tensor]
 
@@ -44,11 +49,23 @@ class Pool(NamedTuple):
     def plans(self) -> Plans:
         """On the given count. Where that is auto, those that hold the whole batch, up to a count yet to be set."""
         problem, chips = self.problem, self.design.plan.chips
-        if self.machine is None:
+        if self.machine is None and self.kind.prefix != FFN:
             held = problem.holding(chips.new_ones(1)) if problem.queue == "prefill_pool" else problem
             return Plans(held, chips, fewest_replicas=True)
-        held = problem.holding(chips.new_full((1,), MAX_BATCH)) if self.chooses_batch else problem
-        return Plans(held, self.machine.chips, one_each=self.chooses_batch or bool(problem.queue))
+        return self.plans_on(self.machine.chips if self.machine else chips)
+
+    def plans_on(self, chips: Tensor) -> Plans:
+        problem, one, is_ffn = self.problem, chips.new_ones(1), self.kind.prefix == FFN
+        held = problem.holding(one * MAX_BATCH) if self.chooses_batch or is_ffn else problem
+        if is_ffn:  # it holds no cache, and each step checks its own activations
+            return Plans(held, chips, one_each=True, shortlist=for_ffn_pool, useful_stages=one)
+        return Plans(held, chips, one_each=self.chooses_batch or bool(problem.queue))
+
+    def at_microbatches(self, count: Tensor) -> "Pool":
+        design, held = (
+            each._replace(plan=each.plan._replace(microbatches=count)) for each in (self.design, self.problem.design)
+        )
+        return self._replace(design=design, problem=self.problem._replace(design=held))
 
     def hardware(self, chips: Tensor, joins_pools: Tensor | bool = False, plan: Plan | None = None) -> Hardware:
         linked = None if plan is None else self.linked_chips(chips, plan)
@@ -62,7 +79,7 @@ class Pool(NamedTuple):
         return torch.where(plan.data_parallel > 1, plan.chips / plan.data_parallel, chips)
 
     def placed(self, plan: Plan) -> "Placed":
-        plan = self.plans.with_given(plan)
+        plan = (self.plans_on(plan.chips) if self.problem.work.side else self.plans).with_given(plan)
         chips = self.machine.chips if self.machine else plan.chips
         linked = self.linked_chips(chips, plan)
         if self.machine and linked is None:
@@ -71,8 +88,14 @@ class Pool(NamedTuple):
         return Placed(self, plan, machine, None if self.machine else is_joined)
 
 
-def pool_of(spec: PoolSpec, workload: Workload, *, has_partner: bool) -> tuple[Pool, Hardware | None]:
-    """Also its hardware, where its count is given."""
+def pool_of(spec: PoolSpec, workload: Workload, prefixes: Collection[str]) -> tuple[Pool, Hardware | None]:
+    """Among pools with these prefixes. Also its hardware, where its count is given."""
+    has_partner = len(prefixes) > 1
+    if spec.kind.prefix == FFN:
+        workload = ffn_side(workload)
+    elif FFN in prefixes and not spec.kind.prefix:
+        runs_prompts = phase_of(workload, spec.designs) == "serve" and PREFILL not in prefixes
+        workload = attention_side(workload, runs_prompts=runs_prompts)
     designs, chips = {**spec.designs, **shared_host_times(spec.designs)}, spec.designs["chips"]
     if has_partner:  # it only counts where the pools, or this one's domains, lie apart
         designs["scale_out_gbps"] = torch.where(
@@ -96,6 +119,10 @@ def _machine(kind: PoolKind, chip: Designs, chips: Tensor, linked_chips: Tensor 
     return found.machine, verdict([*found.network.limits, found.rack], chips)["feasible"]
 
 
+def _usd_per_hour(kind: PoolKind, chip: Designs, chips: Tensor) -> Tensor:
+    return chips * hardware(kind.family, kind.technology, chip, chips, True).sheet(chip)["usd_per_chip_hour"]
+
+
 class Placed(NamedTuple):
     """A pool under a plan."""
 
@@ -106,6 +133,17 @@ class Placed(NamedTuple):
 
     def hardware(self, joins_pools: Tensor | bool = False) -> Hardware:
         return self.pool.hardware(self.machine.chips, joins_pools, self.plan)
+
+    @property
+    def usd_per_hour(self) -> Tensor:
+        """At its usual power, with a fat tree."""
+        return call(_usd_per_hour, self.pool.kind, self.pool.design.chip, self.machine.chips)
+
+    def as_ffn_pool(self, link: Link | None = None) -> FfnPool:
+        kind, _, workload, problem, *_ = self.pool
+        problem = problem.holding(self.plan.chips.new_ones(1))
+        hardware = self.machine.network, self.machine.joules, self.machine.dram_bytes_per_s, self.machine.governor
+        return FfnPool(kind.family, workload, problem, self.plan, self.machine.chips, *hardware, link)
 
     def problem(self, batch: Tensor | None = None) -> Problem:
         """An auto batch is given here."""
@@ -126,7 +164,12 @@ class Placed(NamedTuple):
         else:
             outcome = cost_batch(*replica)
         asked = verdict(plan_limits(replica.problem, self.plan, chips), chips)  # idle replicas need their chips too
-        return outcome._replace(columns=first_verdict(asked, outcome.columns))
+        columns, run = first_verdict(asked, outcome.columns), outcome.run
+        if of_ffn := outcome.step.ffn_verdict:
+            line = run.step.lines.index(POOL_LINE)
+            working_j = run.step.energy_j[line] * run.schedule.runs[int(run.classes.of_line[line])]
+            columns |= {FFN + name: each for name, each in (of_ffn | {"working_j": working_j}).items()}
+        return outcome._replace(columns=columns)
 
     def columns(self, batch: Tensor | None = None) -> Columns:
         """No limit on time enters, so designs that differ only in those share the work."""

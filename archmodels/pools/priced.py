@@ -15,12 +15,14 @@ from archmodels.limits import first_verdict
 from archmodels.metrics import LIMITED_TIMES, METRICS, SHARED_REASONS
 from archmodels.pools.balance import balanced
 from archmodels.pools.best_plan import choose, plans_of
+from archmodels.pools.ffn import with_ffn_pool
 from archmodels.pools.hardware import Hardware
-from archmodels.pools.link import lie_apart
 from archmodels.pools.pool import Columns, pool_of
 from archmodels.pools.specs import PoolSpec
 from archmodels.pools.system import System
+from archmodels.presets import FFN, PREFILL
 from archmodels.step.memory import all_weight_bytes
+from archmodels.step.problem import problem_of
 from archmodels.tensors import pick, total
 from archmodels.workloads.operators import Workload
 
@@ -44,7 +46,8 @@ def _limits_s(knobs: Designs) -> dict[str, Tensor]:
 
 
 def settled(workload: Workload, specs: Sequence[PoolSpec]) -> Settled:
-    pools, given = zip(*(pool_of(spec, workload, has_partner=len(specs) > 1) for spec in specs), strict=True)
+    prefixes = [spec.kind.prefix for spec in specs]
+    pools, given = zip(*(pool_of(spec, workload, prefixes) for spec in specs), strict=True)
     system = System(pools, (None,) * len(pools), _limits_s(specs[0].designs))
     if len(pools) == 1:
         plan, batch, columns = choose(system, plans_of(pools[0]))
@@ -52,11 +55,17 @@ def settled(workload: Workload, specs: Sequence[PoolSpec]) -> Settled:
         first = system.at(0)
         is_as_given = given[0] and first.machine is given[0].machine
         return Settled(system, [given[0] if is_as_given else first.hardware()], columns)
-    system = balanced(system)
-    placed, apart = [system.at(place) for place in range(len(pools))], lie_apart(system.at(1), system.at(0))
-    hardware = [each.hardware(apart) for each in placed]
-    placed = [each._replace(machine=own.machine) for each, own in zip(placed, hardware, strict=True)]
-    return Settled(system._replace(placed=tuple(placed), prompts=placed[1].columns()), hardware, None)
+    of_others = balanced if PREFILL in prefixes else _with_first
+    system = with_ffn_pool(system, of_others) if FFN in prefixes else of_others(system)
+    hardware = [system.at(place).hardware(system.is_apart(place)) for place in range(len(pools))]
+    placed = [system.at(place)._replace(machine=own.machine) for place, own in enumerate(hardware)]
+    prompts = placed[1].columns() if PREFILL in prefixes else None
+    return Settled(system._replace(placed=tuple(placed), prompts=prompts), hardware, None)
+
+
+def _with_first(system: System) -> System:
+    plan, batch, _ = choose(system, plans_of(system.pools[0]))
+    return system.under(0, plan)._replace(batch=batch)
 
 
 def _in_all_words(served: Columns, families: Sequence[Family]) -> Columns:
@@ -83,6 +92,8 @@ def priced(workload: Workload, specs: Sequence[PoolSpec]) -> Columns:
     if len(sheets) > 1:
         sheet["usd_per_chip_hour"] = total([x["chips"] * x["usd_per_chip_hour"] for x in sheets]) / sheet["total_chips"]
     problem = system.at(0).problem(system.batch)
+    if system.ffn:  # with the arithmetic of both sides
+        problem = problem_of(specs[0].kind.family, workload, problem.software, problem.design, problem.queue)
     traffic, work, feasible = problem.design.traffic, problem.work, served["feasible"] > 0
     served |= rates(traffic, work, problem.macs, served, sheet, peak_ops)
     capacity_bytes = specs[0].kind.family.capacity_bytes(problem.design.chip)
@@ -97,6 +108,7 @@ def priced(workload: Workload, specs: Sequence[PoolSpec]) -> Columns:
             for place, spec in enumerate(specs)
             for name, value in (system.at(place).plan.resolved() | {"chips": sheets[place]["chips"]}).items()
         },
+        **({} if (count := problem.design.plan.microbatches) is None else {FFN + "microbatches": count}),
         "min_chips": torch.ceil(all_weight_bytes(traffic, work) / capacity_bytes).clamp(min=1),
         **{
             name: column if name in KNOWN_WHEN_INFEASIBLE else torch.where(feasible, column, math.nan)

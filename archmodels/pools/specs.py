@@ -13,15 +13,17 @@ from archmodels.knobs import AUTO, UNSET, Designs
 from archmodels.metrics import LIMITED_TIMES
 from archmodels.networks import knobs as network_knobs
 from archmodels.physical.technology import Technology
-from archmodels.presets import PREFILL, Preset
+from archmodels.presets import FFN, POOLS, PREFILL, Partner, Preset
 from archmodels.software.profile import SOFTWARE, Profile, kind_of_work
 from archmodels.step import knobs as plan_knobs
+from archmodels.step.knobs import MICROBATCHES, OF_A_PLAN
 from archmodels.step.problem import Queue
 from archmodels.tensors import fixed_value
 from archmodels.workloads.operators import Workload
+from archmodels.workloads.sides import has_ffn_layers
 from archmodels.workloads.traffic import SERVING
 
-OF_A_POOL = ("chips", *(knob.name for knob in plan_knobs.OF_A_PLAN))
+OF_A_POOL = ("chips", *(knob.name for knob in OF_A_PLAN))
 
 
 class PoolKind(NamedTuple):
@@ -31,12 +33,8 @@ class PoolKind(NamedTuple):
     technology: Technology
     software: Profile  # its choices of algorithm alone
     queue: Queue
+    prefix: str = ""  # of its knobs and columns
     is_other_chip: bool = False  # than the first pool's
-
-    @property
-    def prefix(self) -> str:
-        """Of its knobs and columns."""
-        return PREFILL if self.queue == "prefill_pool" else ""
 
 
 class PoolSpec(NamedTuple):
@@ -45,16 +43,26 @@ class PoolSpec(NamedTuple):
 
 
 def specs_of(preset: Preset, workload: Workload, designs: Designs) -> list[PoolSpec]:
-    """For designs that share one graph. The first pool is the one that plain knobs describe."""
+    """For designs that share one graph. Plain knobs describe the first pool, and an FFN pool is the last."""
     serving = (
         SERVING.choice(designs) if SERVING.name in designs and phase_of(workload, designs) == "serve" else "static"
     )
-    first = _spec(preset, workload, designs, "" if serving == "static" else "serving")
-    if serving != "disaggregated":
-        return [first]
-    own = prefill_designs(preset, workload, designs)
-    other = _spec(preset.prefill or preset, workload, own, "prefill_pool", preset.prefill_profile)
-    return [first, other._replace(kind=other.kind._replace(is_other_chip=preset.prefill is not None))]
+    first = _spec(preset, workload, _plain(designs, workload), "" if serving == "static" else "serving")
+    queues: dict[str, Queue] = {PREFILL: "prefill_pool"} if serving == "disaggregated" else {}
+    others = []
+    for prefix, queue in (queues | {FFN: ""} if has_ffn_pool(preset, workload, designs) else queues).items():
+        partner, own = preset.partners.get(prefix, Partner()), partner_designs(prefix, preset, workload, designs)
+        if prefix == FFN:  # it is the attention pool that cuts its batch
+            first = first._replace(designs={**first.designs, MICROBATCHES.name: own.pop(MICROBATCHES.name)})
+        kind, own_designs = _spec(partner.preset or preset, workload, own, queue, partner.profile)
+        others.append(PoolSpec(kind._replace(prefix=prefix, is_other_chip=partner.preset is not None), own_designs))
+    return [first, *others]
+
+
+def has_ffn_pool(preset: Preset, workload: Workload, designs: Designs) -> bool:
+    if FFN not in preset.partners or phase_of(workload, designs) not in ("serve", "decode"):
+        return False
+    return has_ffn_layers(workload)
 
 
 def profile_of(preset: Preset, workload: Workload, designs: Designs) -> Profile:
@@ -66,8 +74,7 @@ def _spec(
 ) -> PoolSpec:
     software = software or profile_of(preset, workload, designs)
     figures = as_tensors({**preset.losses_under(software), **preset.coefficients}, designs["chips"])
-    own = {name: codes for name, codes in designs.items() if name in workload.knobs or not name.startswith(PREFILL)}
-    del own[SOFTWARE.name]
+    own = {name: codes for name, codes in designs.items() if name != SOFTWARE.name}
     algorithms = replace(software, name="", summary="", parent=None, estimated={}, fitted={})
     return PoolSpec(PoolKind(preset.family, preset.technology, algorithms, queue), figures | own)
 
@@ -84,7 +91,7 @@ def as_tensors(figures: Mapping[str, float], like: Tensor) -> dict[str, Tensor]:
 def with_followers(workload: Workload, designs: Designs) -> Designs:
     """A prefill pool follows the decode pool's degrees only where it has the count that they were meant for."""
     followers = {knob.name: designs[knob.follows] for knob in workload.declared if knob.follows}
-    for knob in plan_knobs.OF_A_PLAN if PREFILL + "chips" in designs else ():
+    for knob in OF_A_PLAN if PREFILL + "chips" in designs else ():
         own, usual = designs[knob.name], knob.encode(knob.default or UNSET)
         is_alike = designs[PREFILL + "chips"] == designs["chips"]
         followers[PREFILL + knob.name] = own if fixed_value(own) == usual else torch.where(is_alike, own, usual)
@@ -107,10 +114,17 @@ def serving_codes(workload: Workload, designs: Designs) -> Tensor:
     return torch.where((given == static) & ~(designs["requests_per_s"] == UNSET), continuous, given)
 
 
-def prefill_designs(preset: Preset, workload: Workload, designs: Designs) -> Designs:
-    """Another preset brings its own chip, network and prices. The count, the plan and the software still follow."""
-    own = {name: codes for name, codes in designs.items() if name in workload.knobs or not name.startswith(PREFILL)}
-    if other := preset.prefill:
+def _plain(designs: Designs, workload: Workload) -> dict[str, Tensor]:
+    return {name: codes for name, codes in designs.items() if name in workload.knobs or not name.startswith(POOLS)}
+
+
+def partner_designs(prefix: str, preset: Preset, workload: Workload, designs: Designs) -> dict[str, Tensor]:
+    """Another preset brings its own chip, network and prices.
+
+    The software still follows the plain pool's, and so do the count and the plan of a prefill pool.
+    """
+    own = _plain(designs, workload)
+    if other := preset.partners.get(prefix, Partner()).preset:
         follows = {SOFTWARE.name, *(knob.name for knob in plan_knobs.KNOBS)}
         of_hardware = {knob.name for knob in (*other.family.knobs, *network_knobs.KNOBS)} | {"chip_price_usd"}
         follows |= {name for name, value in other.values.items() if value == preset.values.get(name)} - of_hardware
@@ -118,9 +132,7 @@ def prefill_designs(preset: Preset, workload: Workload, designs: Designs) -> Des
         of_first = {*preset.coefficients, *(knob.name for knob in preset.family.knobs)}
         own = {name: codes for name, codes in own.items() if name not in of_first}
         own |= as_tensors(brought, designs["chips"])
-    given = {
-        name.removeprefix(PREFILL): codes
-        for name, codes in designs.items()
-        if name not in workload.knobs and name.startswith(PREFILL)
-    }
-    return own | given
+    if prefix == FFN:
+        own |= as_tensors({knob.name: knob.encode(knob.default or UNSET) for knob in OF_A_PLAN}, designs["chips"])
+    given = (name for name in designs if name.startswith(prefix) and name not in workload.knobs)
+    return own | {name.removeprefix(prefix): designs[name] for name in given}

@@ -1,22 +1,25 @@
 """All of a deployment's pools, each under a plan, and how well they serve its load."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from archmodels.limits import REASON_CODES, Limit, first_verdict, verdict
+from archmodels.limits import REASON_CODES, VERDICT, Limit, first_verdict, verdict
 from archmodels.metrics import LIMITED_TIMES
 from archmodels.pools.hardware import Hardware
-from archmodels.pools.link import caches_sent_per_s, upstream_of
+from archmodels.pools.link import caches_sent_per_s, ffn_link, lie_apart, upstream_of
 from archmodels.pools.pool import Columns, Placed, Pool
+from archmodels.presets import FFN, PREFILL
 from archmodels.step.knobs import MEASURE_OF_OBJECTIVE, may_plan_for_money
 from archmodels.step.plan import Plan
 from archmodels.tensors import largest, total
 
 # Scores of what is infeasible. Where no plan is feasible, the one that is least late tells a user the most.
 LATE, BROKEN = 1e15, 1e30
+LAST = -1  # the place of an FFN pool
 MENDED_BY_LOAD = ("memory_capacity", "overload")  # reasons that another batch or count may mend
 
 
@@ -32,8 +35,23 @@ class System(NamedTuple):
 
     def under(self, place: int, plan: Plan) -> "System":
         placed = self.pools[place].placed(plan)
-        found = self._replace(placed=(*self.placed[:place], placed, *self.placed[place + 1 :]))
-        return found._replace(prompts=placed.columns()) if place else found
+        all_placed = list(self.placed)
+        all_placed[place] = placed
+        found = self._replace(placed=tuple(all_placed))
+        return found._replace(prompts=placed.columns()) if placed.pool.kind.prefix == PREFILL else found
+
+    def at_microbatches(self, count: Tensor) -> "System":
+        """Before the first pool is placed."""
+        return self._replace(pools=(self.pools[0].at_microbatches(count), *self.pools[1:]))
+
+    @property
+    def ffn(self) -> Placed | None:
+        return self.at(LAST) if self.pools[LAST].kind.prefix == FFN else None
+
+    def is_apart(self, place: int) -> Tensor:
+        """Whether the pool needs a fat tree. The first does if any other does."""
+        others = [self.at(place)] if place else [self.at(each) for each in range(1, len(self.pools))]
+        return reduce(torch.logical_or, (lie_apart(each, self.at(0), self.ffn) for each in others))
 
     def at(self, place: int) -> Placed:
         placed = self.placed[place]
@@ -44,9 +62,11 @@ class System(NamedTuple):
     def first(self) -> Placed:
         """With what it needs to know of the others."""
         first = self.at(0)
+        if ffn := self.ffn:
+            first = first._replace(machine=first.machine._replace(ffn=ffn.as_ffn_pool(ffn_link(ffn, first))))
         if self.prompts is None:
             return first
-        upstream = upstream_of(self.at(1), self.prompts, first, is_ample=self.is_ample)
+        upstream = upstream_of(self.at(1), self.prompts, first, self.is_apart(1), is_ample=self.is_ample)
         return first._replace(machine=first.machine._replace(upstream=upstream))
 
     @property
@@ -64,15 +84,20 @@ class System(NamedTuple):
     @property
     def supply_per_s(self) -> Tensor:
         """The same, as far as the prefill pool can also send their caches."""
-        return torch.minimum(self.prompts_per_s, caches_sent_per_s(self.at(1), self.at(0)))
+        return torch.minimum(self.prompts_per_s, caches_sent_per_s(self.at(1), self.at(0), self.is_apart(1)))
 
     def columns(self, batch: Tensor | None = None) -> Columns:
         """But for the limits on time."""
-        columns = self.first.columns(self.batch if batch is None else batch)
-        if not self.prompts:
-            return columns
-        reason, own = self.prompts["reason"], len(self.pools[0].kind.family.limits)  # the other's words follow these
-        return first_verdict(self.prompts | {"reason": reason + own * (reason >= len(REASON_CODES))}, columns)
+        return self.with_verdicts(self.first.columns(self.batch if batch is None else batch))
+
+    def with_verdicts(self, columns: Columns) -> Columns:
+        """The first pool's columns, with what the others break."""
+        for place in range(1, len(self.pools)):
+            own = self.prompts if place == 1 and self.prompts else {x: columns[FFN + x] for x in VERDICT}
+            before = sum(len(pool.kind.family.limits) for pool in self.pools[:place])  # its words follow theirs
+            reason = own["reason"] + before * (own["reason"] >= len(REASON_CODES))
+            columns = first_verdict(own | {"reason": reason}, columns)
+        return columns
 
     def limits(self, columns: Columns, times: Sequence[str] = LIMITED_TIMES) -> list[Limit]:
         return [Limit(x, columns[f"{x}_s"], self.most_s[x]) for x in times if x in self.most_s and f"{x}_s" in columns]
@@ -95,8 +120,13 @@ class System(NamedTuple):
         return torch.maximum(excess, self.lateness(columns))
 
     def paid_chips(self, place: int) -> Tensor:
-        """Where a pool's count is left to auto, the rate of each chip counts, with a slight liking for fewer."""
+        """Where a pool's count is left to auto, the rate of each chip counts, with a slight liking for fewer.
+
+        Attention and the FFN are of use only together, and may be on unlike chips, so there the whole price counts.
+        """
         chips = self.at(place).machine.chips
+        if self.pools[place].problem.work.side and not self.pools[place].machine:
+            return total([each.usd_per_hour for each in self.placed if each])
         return chips.new_ones(1) if self.pools[place].machine else chips * chips.sqrt().sqrt()
 
     def ranked(self, place: int, measure: Tensor, excess: Tensor) -> Tensor:
@@ -128,14 +158,22 @@ class System(NamedTuple):
 
     def sheets(self, served: Columns, hardware: Sequence[Hardware]) -> list[Columns]:
         """Of each pool, whose electricity is that of its own share of this run."""
-        energies_j = served["energy_j"], self.energy_j(served) - served["energy_j"]
+        energies_j = self.energies_j(served)
         powers_w = (torch.where(served["feasible"] > 0, each / served["latency_s"], torch.nan) for each in energies_j)
-        return [own.sheet(pool.design.chip, w) for own, pool, w in zip(hardware, self.pools, powers_w, strict=False)]
+        return [own.sheet(pool.design.chip, w) for own, pool, w in zip(hardware, self.pools, powers_w, strict=True)]
 
     def energy_j(self, served: Columns) -> Tensor:
-        """Of all pools, over the latency of the requests that the first one serves."""
-        if not (prompts := self.prompts):
-            return served["energy_j"]
-        idle_w = (prompts["energy_j"] - prompts["working_j"]) / prompts["latency_s"]
-        working_j = prompts["working_j"] * served["requests"] / prompts["requests"]
-        return served["energy_j"] + working_j + idle_w * served["latency_s"]
+        return total(self.energies_j(served))
+
+    def energies_j(self, served: Columns) -> list[Tensor]:
+        """Of each pool, over the latency of the requests that the first one serves."""
+        found = [served["energy_j"]]
+        if prompts := self.prompts:
+            idle_w = (prompts["energy_j"] - prompts["working_j"]) / prompts["latency_s"]
+            working_j = prompts["working_j"] * served["requests"] / prompts["requests"]
+            found.append(working_j + idle_w * served["latency_s"])
+        if ffn := self.ffn:  # its work is a line of the first pool's step
+            machine, working_j = ffn.machine, served[FFN + "working_j"]
+            idle_w = machine.chips * (machine.governor.idle_fixed_w + machine.governor.idle_scaled_w)
+            found = [found[0] - working_j, *found[1:], working_j + (idle_w + machine.network_w) * served["latency_s"]]
+        return found

@@ -7,7 +7,7 @@ another preset, and shares its coefficients. `measured` marks a chip whose run t
 """
 
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib.resources import files
@@ -28,8 +28,25 @@ from archmodels.presets.calibration import SHIPPED
 from archmodels.software.profile import IDEAL, PROFILES, SERVERS, SOFTWARE, KindOfWork, Profile
 from archmodels.step import knobs as plan_knobs
 
-PREFILL = "prefill_"
+POOLS = PREFILL, FFN = "prefill_", "ffn_"  # the prefixes of the pools that may stand beside the plain one
 SYSTEM_KNOBS = (SOFTWARE, *plan_knobs.KNOBS, *network_knobs.KNOBS, *ownership.KNOBS)
+
+
+def pool_knobs(prefix: str, family_knobs: Iterable[Knob]) -> dict[str, Knob]:
+    """Those that such a pool may be given, by their names without the prefix."""
+    if prefix == PREFILL:
+        return {knob.name: knob for knob in (*family_knobs, *SYSTEM_KNOBS)}
+    of_system = (SOFTWARE, *plan_knobs.OF_AN_FFN_POOL, *network_knobs.KNOBS, *ownership.KNOBS)
+    return {knob.name: knob for knob in (*family_knobs, *of_system)}
+
+
+@dataclass(frozen=True)
+class Partner:
+    """A pool beside the plain one."""
+
+    preset: "Preset | None" = None  # where that is another chip
+    knobs: tuple[str, ...] = ()  # that it has columns for, without their prefix
+    profile: Profile | None = None  # a user's own, that only this pool runs under
 
 
 @dataclass(frozen=True)
@@ -49,22 +66,30 @@ class Preset:
     technology: Technology = field(default_factory=Technology)
     die: str = ""  # the chip that has the same compute die; its own name where there is none
     estimates: Mapping[str, float] = field(default_factory=dict)  # its coefficients before any fit
-    prefill: "Preset | None" = None  # of a prefill pool, where that is another chip
-    prefill_knobs: tuple[str, ...] = ()  # that are given again for a prefill pool, without their prefix
-    prefill_profile: Profile | None = None  # a user's own, that only a prefill pool runs under
+    partners: Mapping[str, Partner] = field(default_factory=dict)  # by prefix: those that a design may have
     files: tuple[str, ...] = ()  # a user's own, that it was read from
     family_file: tuple[str, str] | None = None  # the path and the name, where its family is in a user's file
 
     @cached_property
     def knobs(self) -> dict[str, Knob]:
-        of_prefill = {knob.name: knob for knob in (*(self.prefill or self).family.knobs, *SYSTEM_KNOBS)}
-        again = (replace(of_prefill[name], name=PREFILL + name, default=None) for name in self.prefill_knobs)
-        return {knob.name: knob for knob in (*self.family.knobs, *SYSTEM_KNOBS, *again)}
+        found = {knob.name: knob for knob in (*self.family.knobs, *SYSTEM_KNOBS)}
+        for prefix, partner in self.partners.items():
+            own = pool_knobs(prefix, self.of_pool(prefix).family.knobs)
+            found |= {prefix + name: replace(own[name], name=prefix + name, default=None) for name in partner.knobs}
+        return found
+
+    def of_pool(self, prefix: str) -> "Preset":
+        return self.partners[prefix].preset or self
+
+    def pool_of(self, knob: str) -> str:
+        """The prefix of the pool that this knob is given for. It is empty for any other, however that is named."""
+        return next((each for each in self.partners if knob.startswith(each) and knob in self.knobs), "")
 
     @property
     def outside_families(self) -> tuple[Family, ...]:
         """Those of its pools that are not shipped."""
-        return tuple(each.family for each in (self, self.prefill) if each and each.family.name not in FAMILIES)
+        presets = (self, *(partner.preset for partner in self.partners.values()))
+        return tuple(each.family for each in presets if each and each.family.name not in FAMILIES)
 
     def profile(self, choice: object, work: KindOfWork = "inference") -> Profile:
         """For a value of the `software` knob."""

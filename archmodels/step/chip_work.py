@@ -10,11 +10,12 @@ from archmodels.knobs import Designs
 from archmodels.step.activations import Activations
 from archmodels.step.design import Design
 from archmodels.step.memory import ChipMemory
-from archmodels.step.plan import Batching, Microbatches, Plan, interleave
+from archmodels.step.plan import Batching, Microbatches, Plan, for_ping_pong, interleave
 from archmodels.step.training_memory import OPTIMIZER_BYTES, gradient_bytes, trained_share
 from archmodels.tensors import ceil_div, fixed_value
 from archmodels.workloads.assignment import Assignment, StepShape
-from archmodels.workloads.operators import Operator, Transfer, Vector, Work, Workload
+from archmodels.workloads.model import with_operators
+from archmodels.workloads.operators import Op, Operator, Transfer, Vector, Work, Workload
 from archmodels.workloads.training import build
 
 ADAM_OPS = 14.0  # ALU operations a parameter, counted from the update's formula
@@ -27,6 +28,8 @@ def chip_work(
     """For one microbatch through all the layers. It is that of one set of heads, and is sliced later."""
     if whole.is_collective:
         return build(workload, design.traffic)
+    if design.plan.microbatches is not None and not (step and step.prompts is not None):
+        return _in_turns(workload, design, whole, plan, batches, step)
     cut = plan.tensor_cut(whole)
 
     def for_batch(microbatches: Microbatches) -> Work:
@@ -58,6 +61,19 @@ def chip_work(
             b if b.stage == "decode" else a for a, b in zip(in_pass.transfers, in_decode.transfers, strict=True)
         ),
     )
+
+
+def _in_turns(
+    workload: Workload, design: Design, whole: Work, plan: Plan, batches: Batching, step: StepShape | None
+) -> Work:
+    """Beside an FFN pool, decode runs once for each microbatch that takes a turn there."""
+    samples, count = for_ping_pong(design, step.decodes if step and step.decodes is not None else batches.in_decode[0])
+    design = design._replace(plan=design.plan._replace(microbatches=None))
+    batches = batches if step else batches._replace(in_decode=batches.in_decode._replace(samples=samples))
+    work = chip_work(workload, design, whole, plan, batches, step=step and StepShape(samples))
+    ops: list[Op] = [*work.operators, *work.transfers]
+    ops = [op._replace(repeats=op.repeats * count) if op.stage == "decode" else op for op in ops]
+    return with_operators(work, ops, step_layers=work.step_layers * count)
 
 
 def with_handoffs(traffic: Designs, work: Work, each: Activations, plan: Plan, batches: Batching) -> Work:

@@ -15,6 +15,7 @@ from archmodels.software.kernels import OperatorTime, Stack, kernel_losses
 from archmodels.step.clocked import at_full_clock, under_cap
 from archmodels.step.lookup_overlap import overlapped
 from archmodels.step.on_chip import Chip, Costed, cost_table
+from archmodels.step.ping_pong import Relay
 from archmodels.step.plan import Batching
 from archmodels.step.pool import Pool
 from archmodels.step.sparsity import pruned
@@ -37,6 +38,8 @@ class StepCost(NamedTuple):
     timeline: Timeline  # energy is that of a whole tensor group
     tables: list[Costed]
     clocks: dict[str, Clock]  # by stage; empty where no design has a cap
+    relay: Relay | None = None  # beside an FFN pool, as is the next
+    ffn_verdict: dict[str, Tensor] | None = None
 
 
 def step_cost(pool: Pool, work: Work, batches: Batching) -> StepCost:

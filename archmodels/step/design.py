@@ -23,6 +23,7 @@ class PlanKnobs(NamedTuple):
     expert_tensor_parallel: Tensor
     plan_objective: Tensor
     microbatch: Tensor
+    microbatches: Tensor | None = None  # that pass to an FFN pool and back, where there is one
 
 
 class Design(NamedTuple):
@@ -34,7 +35,7 @@ class Design(NamedTuple):
     @classmethod
     def of(cls, workload: Workload, knobs: Designs) -> "Design":
         rest = {name: x for name, x in knobs.items() if name not in (f"max_{time}_s" for time in LIMITED_TIMES)}
-        plan = PlanKnobs._make(map(rest.pop, PlanKnobs._fields))
+        plan = PlanKnobs(**{name: rest.pop(name) for name in PlanKnobs._fields if name in rest})
         traffic = {name: rest.pop(name) for name in workload.knobs if name in rest}
         stack = {name: rest.pop(name) for name in (*FIGURES, "host_overhead_s")}
         return cls(rest, stack, traffic, plan)

@@ -26,6 +26,18 @@ DEGREES = (
     _degree("expert_parallel", "Groups that share out the experts, and each take their own sequences elsewhere."),
     _degree("data_parallel", "Replicas that each take their own part of the batch."),
 )
+EXPERT_CUT = Knob(
+    "expert_tensor_parallel",
+    "",
+    "Chips among which one expert is cut; 0 takes the value of tensor_parallel, even where that is auto.",
+    *(0, MAX_CHIPS, 1),
+    default=0,
+    allows_auto=True,
+    zero_is_unset=True,
+    counts=WITH_CUT_EXPERTS,
+    neutral=(1, AUTO),
+    neutral_as="tensor_parallel",
+)
 # In the order of a `Plan`.
 OF_A_PLAN = (
     *DEGREES,
@@ -39,18 +51,15 @@ OF_A_PLAN = (
         default=1,
         counts=(WITH_BATCH,),
     ),
-    Knob(
-        "expert_tensor_parallel",
-        "",
-        "Chips among which one expert is cut; 0 takes the value of tensor_parallel, even where that is auto.",
-        *(0, MAX_CHIPS, 1),
-        default=0,
-        allows_auto=True,
-        zero_is_unset=True,
-        counts=WITH_CUT_EXPERTS,
-        neutral=(1, AUTO),
-        neutral_as="tensor_parallel",
-    ),
+    EXPERT_CUT,
+)
+MICROBATCHES = Knob(
+    "microbatches",
+    "",
+    "Parts of a decode step's batch that take turns on the attention pool and the FFN pool.",
+    *(1, 4, 1),
+    default=AUTO,
+    allows_auto=True,
 )
 
 MEASURE_OF_OBJECTIVE = {
@@ -112,3 +121,5 @@ KNOBS = (
     ),
     Knob("host_overhead_s", "s", "Host time added to each pass or decode step.", 0, 10, default=0.0),
 )
+# An FFN pool has no sequences to cut and no host's work, and what it takes here does not follow the plain pool's.
+OF_AN_FFN_POOL = (replace(KNOBS[0], default=AUTO), *DEGREES, EXPERT_CUT, MICROBATCHES)

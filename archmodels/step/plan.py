@@ -97,6 +97,8 @@ def batching(design: Design, work: Work, plan: Plan) -> Batching:
     if fixed_value(batch := batch_of(design.traffic)) == 1:  # no plan can cut it, so every shape stays shared
         return Batching(Microbatches(batch, batch), Microbatches(batch, batch))
     stages, samples = plan.pipeline_parallel, ceil_div(batch, plan.expert_parallel * plan.data_parallel)
+    if work.side and work.side.is_ffn:  # the attention pool has cut it already
+        return Batching(*[Microbatches(samples, samples.new_ones(1))] * 2)
     one_a_stage = Microbatches(ceil_div(samples, stages), torch.minimum(samples, stages))
     most = torch.full_like(design.plan.microbatch, torch.inf)
     if work.pass_tokens is not None:
@@ -105,6 +107,13 @@ def batching(design: Design, work: Work, plan: Plan) -> Batching:
         most = floor_div(budget, work.pass_tokens).clamp(min=1)
     size = torch.minimum(one_a_stage.samples, torch.where(design.plan.microbatch > 0, design.plan.microbatch, most))
     return Batching(Microbatches(size, torch.maximum(one_a_stage.number, samples / size)), one_a_stage)
+
+
+def for_ping_pong(design: Design, samples: Tensor) -> Microbatches:
+    """What one stage makes of its decodes, beside an FFN pool. Each microbatch takes as long as the fullest."""
+    assert design.plan.microbatches is not None
+    each = ceil_div(samples, design.plan.microbatches)
+    return Microbatches(each, ceil_div(samples, each))
 
 
 def without_idle_replicas(traffic: Designs, work: Work, plan: Plan) -> Plan:

@@ -11,6 +11,7 @@ from torch import Tensor
 from archmodels.combinators import argmin, call, otherwise, scan, solve
 from archmodels.knobs import AUTO_CODE, UNSET
 from archmodels.step.knobs import MAX_CHIPS, MEASURE_OF_OBJECTIVE
+from archmodels.step.layout import layout_of
 from archmodels.step.memory import all_weight_bytes
 from archmodels.step.plan import Plan, batch_of
 from archmodels.step.problem import Problem, plan_limits
@@ -18,6 +19,7 @@ from archmodels.tensors import ceil_div, fixed_value, floor_div, pick
 
 REACH_GROWTH = 4  # of the most chips among which the fewest are sought
 ALL_TABLE_PLANS_CHIPS = 16  # with sharded tables, every plan on up to this many chips is costed
+ROOMY_SHARE = 0.9  # of a chip's memory: weights that fill no more leave room for any step's activations
 ILLEGAL = 1e12  # times as full as any legal plan
 
 Scored: TypeAlias = tuple[Tensor, Any]
@@ -33,6 +35,9 @@ class Plans(NamedTuple):
     fewest_replicas: bool = False
     narrowest: bool = False
     fewest: Plan | None = None  # the plan on the fewest chips, once that is known
+    grows: bool = False  # every count of replicas is tried, since the count of chips is chosen by its price
+    shortlist: Callable[[str, Plan, "Plans"], Tensor] | None = None  # whether this degree's value is worth trying
+    useful_stages: Tensor | None = None  # where more stages than these give nothing but room
 
     def needed_bytes(self, plan: Plan) -> Tensor:
         problem = self.problem
@@ -84,6 +89,10 @@ def best_plan(
     def holds(plan: Plan, plans: Plans, *context: Any) -> Tensor:
         worth = _is_legal(plans, plan) & (allowed(plan, *context) if allowed else True)
         worth = otherwise(~worth, worth, lambda: plans.needed_bytes(plan) <= plans.problem.usable_bytes)
+        if plans.useful_stages is not None and plans.leaves_to_auto("pipeline_parallel"):
+            fewer = plan._replace(pipeline_parallel=(plan.pipeline_parallel - 1).clamp(min=1))
+            is_known, room = ~worth | (plan.pipeline_parallel <= plans.useful_stages), plans.problem.usable_bytes
+            worth = otherwise(is_known, worth, lambda: plans.needed_bytes(fewer) > ROOMY_SHARE * room)
         return otherwise(~worth, worth, lambda: screen(plan, *context)) if screen else worth
 
     return _search(_loops(plans), lambda plan, _, *context: cost(plan, *context), holds, plans.least, plans, *context)
@@ -106,7 +115,7 @@ def closest_plan(plans: Plans) -> Plan:
 def fewest_chips(plans: Plans) -> Plan:
     """The plan that fits on the fewest. With none, the one that comes closest."""
     problem, least = plans.problem, plans.least
-    plans = plans._replace(fewest_replicas=True, narrowest=True)
+    plans = plans._replace(fewest_replicas=True, narrowest=True, shortlist=None, useful_stages=None)
     if not has_choice(plans):
         return least
     copy_chips = torch.ceil(all_weight_bytes(problem.design.traffic, problem.work) / problem.usable_bytes)
@@ -141,6 +150,7 @@ def _search(
     def is_worth(number: Tensor, first: Tensor, plan: Plan, plans: Plans, *context: Any) -> Tensor:
         plan = chosen(number, first, plan, plans)
         worth = loop.worth(number, plans, plan) if loop.worth else number.new_ones(1, dtype=torch.bool)
+        worth = worth & plans.shortlist(loop.degree, plan, plans) if plans.shortlist else worth
         if not (allowed and is_last):
             return worth
         return otherwise(~worth, worth, lambda: allowed(completed(plan, plans), plans, *context))
@@ -164,6 +174,8 @@ def _loops(plans: Plans) -> list[_Loop]:
     if problem.work.is_collective:
         return []
     experts, heads = split.experts if split else 1, max(split.heads, split.padded_heads) if split else 1
+    if problem.work.side and not any(w.split.experts for part in layout_of(problem.work).parts for w in part.tensors):
+        experts = 1  # they lie on another pool
     layers, for_energy = problem.work.layers, fixed_value(_is_for_energy(design.plan.plan_objective))
     loops = [
         _Loop("tensor_parallel", partial(_up_to, heads), worth=_divides_heads)
@@ -179,6 +191,7 @@ def _loops(plans: Plans) -> list[_Loop]:
         )
     elif problem.work.shards_tables or fixed_value(design.traffic["batch"]) != 1:
         only_most = for_energy == 0 and not problem.work.shards_tables and (plans.one_each or not problem.work.trains)
+        only_most &= not plans.grows
         loops.append(_Loop("data_parallel", _replica_counts, _replicas_at, _changes_batch, only_most))
     found = [loop for loop in loops if loop and plans.leaves_to_auto(loop.degree) and fixed_value(plans.chips) != 1]
     follows_auto = fixed_value(design.plan.expert_tensor_parallel) == UNSET and plans.leaves_to_auto("tensor_parallel")
@@ -245,13 +258,15 @@ def _replica_counts(plans: Plans, plan: Plan) -> tuple[Tensor, Tensor]:
     work, design, most = plans.problem.work, plans.problem.design, _room(plans, plan)
     if work.shards_tables:
         return most, most
+    if plans.grows:
+        return (torch.minimum(most, design.traffic["batch"]),) * 2
     most, root = torch.minimum(most, design.traffic["batch"]), design.traffic["batch"].sqrt().ceil()
     tries_all = (_is_for_energy(design.plan.plan_objective) > 0) | (work.trains and not plans.one_each)
     return torch.where(tries_all, torch.where(most > root, 2 * root + 1, most), 1.0), most
 
 
 def _replicas_at(number: Tensor, most: Tensor, plans: Plans, plan: Plan) -> Tensor:
-    if plans.problem.work.shards_tables:
+    if plans.problem.work.shards_tables or plans.grows:
         return number + 1
     batch, count = plans.problem.design.traffic["batch"], _replica_counts(plans, plan)[0]
     root = batch.sqrt().ceil()

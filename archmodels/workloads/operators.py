@@ -230,6 +230,14 @@ class Sharding(NamedTuple):
     keeps_heads_whole: bool = True  # the kernels need that. Otherwise a compiler slices each operator anywhere
 
 
+class Side(NamedTuple):
+    """Of a decode step that two pools share. See `sides.py`."""
+
+    is_ffn: bool
+    layers: tuple[int, ...]  # in which tokens cross to the FFN pool and back
+    width: int  # of a token that crosses
+
+
 class Work(NamedTuple):
     """What a workload asks of the whole system."""
 
@@ -264,6 +272,7 @@ class Work(NamedTuple):
     is_collective: bool = False
     is_part: bool = False  # of a layer, timed alone: no host takes part, and no layer ends
     precisions: Precisions | None = None
+    side: Side | None = None
     stages: tuple[Stage, ...] = ()  # `training.build` fills in these three
     trains: bool = False
     forward: tuple[Operator, ...] = ()  # when it trains

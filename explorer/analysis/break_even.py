@@ -10,8 +10,8 @@ import torch
 from numpy.typing import NDArray
 
 from archmodels.knobs import AUTO, Knob
-from archmodels.presets import PREFILL
-from explorer.catalog.columns import prefill_columns
+from archmodels.presets import POOLS
+from explorer.catalog.columns import pool_columns
 from explorer.catalog.values import encode_fixed
 from explorer.engine.design import Design
 from explorer.engine.evaluator import Engine
@@ -51,7 +51,7 @@ def break_even(design: Design, vary: str, until: str, *, largest: bool) -> Solut
     if knob.zero_is_unset:
         knob = replace(knob, low=knob.step or knob.high * LEAST_SHARE, default=None)
     goals = usual_goals(scenario)
-    goals = replace(goals, added={**goals.added, **prefill_columns(scenario.preset)})
+    goals = replace(goals, added={**goals.added, **pool_columns(scenario.preset)})
     testable = {name: column for name, column in goals.layout.items() if name != "meets_constraints"}
     condition = parse_constraint(until, testable, "until")
     goals = replace(goals, constraints=(condition,), objectives=())
@@ -75,7 +75,10 @@ def break_even(design: Design, vary: str, until: str, *, largest: bool) -> Solut
         return np.where(barred, math.inf, goals.violation(evaluate(codes)).expand(len(codes)).numpy(force=True))
 
     scan = _Scan(knob, violation, largest)
-    is_slow = knob.name in ("chips", PREFILL + "chips", *scenario.workload.graph_knobs) or fixed.get("batch") == AUTO
+    is_slow = (
+        knob.name in ("chips", *(x + "chips" for x in POOLS), *scenario.workload.graph_knobs)
+        or fixed.get("batch") == AUTO
+    )
     scan.search(SLOW_SAMPLE_VALUES if is_slow else SAMPLE_VALUES)
     columns = evaluate(np.array([scan.best]))
     [row] = to_arrow(columns, 1, goals.layout, scenario.texts).to_pylist()

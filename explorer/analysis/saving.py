@@ -1,25 +1,28 @@
 """A design as preset files, and the settings that give its row again."""
 
 from collections.abc import Mapping
+from functools import reduce
+from operator import or_
 from pathlib import Path
 
 from archmodels.knobs import Value
 from archmodels.physical import ownership
-from archmodels.presets import PREFILL, PRESETS, Preset
+from archmodels.presets import PRESETS, Preset
 from archmodels.workloads.decoder import ADDED_HEAD, DRAFT, OWN_HEAD
-from explorer.analysis.pools import has_two_pools
+from explorer.analysis.pools import pools_of
 from explorer.catalog.preset_file import write_preset
-from explorer.catalog.settings import PREFILL_PRESET, PREFILL_SOFTWARE
 from explorer.engine.design import Design, each_workload
 from explorer.engine.idle_knobs import of_values, why_idle
 
 
 def save_design(design: Design, summary: str, path: Path) -> list[dict[str, Value]]:
-    """For each workload, the settings that the file does not hold: the workload's own, and a prefill pool's."""
+    """For each workload, the settings that the file does not hold: the workload's own, and the other pools'."""
     write_preset(design.scenario.preset, design.values, summary, path)
     each = list(each_workload(design).values())
-    pool = _prefill_pool(design, summary, path) if any(map(has_two_pools, each)) else {}
-    return [_that_count(alone, _of_workload(alone) | (pool if has_two_pools(alone) else {})) for alone in each]
+    pools = {prefix: _of_pool(prefix, design, summary, path) for prefix in {x for one in each for x in pools_of(one)}}
+    return [
+        _that_count(alone, reduce(or_, map(pools.__getitem__, pools_of(alone)), _of_workload(alone))) for alone in each
+    ]
 
 
 def _that_count(design: Design, settings: Mapping[str, Value]) -> dict[str, Value]:
@@ -37,18 +40,18 @@ def _of_workload(design: Design) -> dict[str, Value]:
     return changed | {name: file for name, file in design.scenario.files.items() if name in workload.knobs}
 
 
-def _prefill_pool(design: Design, summary: str, path: Path) -> dict[str, Value]:
-    preset, values = design.scenario.preset, design.values
-    given = {PREFILL + name: values[PREFILL + name] for name in preset.prefill_knobs if PREFILL + name in values}
-    given |= {name: file for name, file in design.scenario.files.items() if name == PREFILL_SOFTWARE}
-    if not (other := preset.prefill):
+def _of_pool(prefix: str, design: Design, summary: str, path: Path) -> dict[str, Value]:
+    preset, values, stack = design.scenario.preset, design.values, prefix + "software"
+    given = {name: values[name] for own in preset.partners[prefix].knobs if (name := prefix + own) in values}
+    given |= {name: file for name, file in design.scenario.files.items() if name == stack}
+    if not (other := preset.partners[prefix].preset):
         return given
-    name = other.name
+    name, role = other.name, prefix.removesuffix("_")
     if not _is_as_shipped(other):
-        name = str(path.with_name(f"{path.stem}-prefill.toml"))
-        software = values.get(PREFILL_SOFTWARE, values["software"])
-        write_preset(other, other.values | {"software": software}, f"{summary} Its prefill pool.", Path(name))
-    return {PREFILL_PRESET: name} | _followed_prices(preset, other, values) | given
+        name = str(path.with_name(f"{path.stem}-{role}.toml"))
+        software = values.get(stack, values["software"])
+        write_preset(other, other.values | {"software": software}, f"{summary} Its {role} pool.", Path(name))
+    return {prefix + "preset": name} | _followed_prices(prefix, preset, other, values) | given
 
 
 def _is_as_shipped(preset: Preset) -> bool:
@@ -57,7 +60,7 @@ def _is_as_shipped(preset: Preset) -> bool:
     return shipped is not None and (preset.coefficients, preset.profiles) == (shipped.coefficients, shipped.profiles)
 
 
-def _followed_prices(preset: Preset, other: Preset, values: Mapping[str, Value]) -> dict[str, Value]:
+def _followed_prices(prefix: str, preset: Preset, other: Preset, values: Mapping[str, Value]) -> dict[str, Value]:
     """A price on which both presets agree is set for both pools. The saved preset no longer agrees on a changed one."""
     names = (knob.name for knob in ownership.KNOBS if knob.name != "chip_price_usd")
-    return {PREFILL + name: values[name] for name in names if values[name] != preset.values[name] == other.values[name]}
+    return {prefix + name: values[name] for name in names if values[name] != preset.values[name] == other.values[name]}

@@ -12,13 +12,14 @@ from archmodels.execution.records import Problem
 from archmodels.families.catalog import FAMILIES
 from archmodels.families.family import Family
 from archmodels.knobs import Designs
+from archmodels.presets import PREFILL
 from archmodels.presets.calibration import Calibration
 from archmodels.verification.chain import Chain, Outcome
 from archmodels.verification.check import CYCLE_TOLERANCE, Check, can_execute, check, draw_problem, predict
 from archmodels.verification.mechanisms import mechanisms_of
 from archmodels.verification.sharded_layer import SENT_TOLERANCE, scaled_down, sharded_layer
 from archmodels.workloads.operators import FUNCTIONS, Vector
-from explorer.analysis.pools import has_two_pools, prefill_pool_of
+from explorer.analysis.pools import pools_of, prefill_pool_of
 from explorer.analysis.stored_designs import StoredDesigns
 from explorer.analysis.timeline import Track
 from explorer.analysis.verify_serving import verify_serving, with_a_queue
@@ -119,8 +120,8 @@ def _simulated(design: Design) -> dict[str, Any]:
 def _systems(design: Design) -> Iterator[tuple[str, Design, str]]:
     """Those that have an executor, each with its workload's label and the start of its own operators' names."""
     for label, alone in each_workload(design).items():
-        preset, two = alone.scenario.preset, has_two_pools(alone)
-        if two and can_execute((preset.prefill or preset).family):
+        preset, two = alone.scenario.preset, PREFILL in pools_of(alone)
+        if two and can_execute(preset.of_pool(PREFILL).family):
             yield label, prefill_pool_of(alone), "prefill."
         if can_execute(preset.family):
             yield label, alone, "decode." if two else ""

@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 
-from archmodels.presets import PREFILL
+from archmodels.presets import POOLS
 from archmodels.registry import KNOBS
 from archmodels.workloads.operators import Workload
 from explorer.analysis.break_even import Solution, break_even
@@ -51,7 +51,7 @@ def evaluate(
     """
     reader, model = PresetReader(read_calibration(calibration)), find_workload(workload)
     # A result row has nulls for knobs that were not its own, and may be passed back with them.
-    knobs = {name: value for name, value in knobs.items() if not (name.startswith(PREFILL) and np.all(pd.isna(value)))}
+    knobs = {name: value for name, value in knobs.items() if not (name.startswith(POOLS) and np.all(pd.isna(value)))}
     groups, disaggregates = [], may_disaggregate(knobs.get("serving"))
     for named, others, ids in _by_names([*path_knobs(model), *named_settings(knobs)], knobs):
         files = find_files({name: named.pop(name) for name in path_knobs(model) if name in named})
@@ -101,7 +101,7 @@ def _encoded(scenario: Scenario, knobs: Mapping[str, object]) -> _Encoded:
     typed = {name: torch.from_numpy(array) for name, array in flat.items()}
     nulls = {name: own.isnan() for name, own in typed.items() if scenario.knobs[name].counts and own.isnan().any()}
     for name, is_null in nulls.items():
-        other = scenario.knobs[name].follows or name.removeprefix(PREFILL)
+        other = scenario.knobs[name].follows or name.removeprefix(scenario.preset.pool_of(name))
         usual = codes[name] if name in codes else (codes | typed).get(other, is_null.new_zeros(1)).nan_to_num()
         typed[name] = torch.where(is_null, usual, typed[name])
     given = Given(scenario.preset, scenario.workload, codes | typed, typed.keys())

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from archmodels.families.catalog import BOTTLENECKS, FAMILIES, REASONS, bottlenecks_with, reasons_with
 from archmodels.families.family import Family
 from archmodels.metrics import EVERY_WORKLOAD, LANGUAGE_MODELS, METRICS
-from archmodels.presets import PREFILL, PRESETS, Preset
+from archmodels.presets import PRESETS, Preset
 from archmodels.registry import KNOBS
-from archmodels.step.knobs import OF_A_PLAN
+from archmodels.step.knobs import MICROBATCHES, OF_A_PLAN
 from archmodels.workloads.operators import Workload
 from explorer.inputs.errors import InputError
 
@@ -82,6 +82,10 @@ def added_columns(workload: Workload, label: str = "") -> dict[str, str]:
     return {f"{label}_{name}": models.get(name, name) for name in (*models, *FOR_EACH_WORKLOAD)}
 
 
-def prefill_columns(preset: Preset) -> dict[str, str]:
-    """Likewise. A run has them only where it is disaggregated, and only for the knobs that it gives again."""
-    return {PREFILL + name: name for name in ("preset", *preset.prefill_knobs) if preset.prefill_knobs}
+def pool_columns(preset: Preset) -> dict[str, str]:
+    """Likewise. A run has them only where it has such a pool, and only for the knobs that it gives again."""
+    return {
+        prefix + name: "data_parallel" if name == MICROBATCHES.name else name
+        for prefix, partner in preset.partners.items()
+        for name in ("preset", *partner.knobs)
+    }

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from archmodels.knobs import Knob, Value
-from archmodels.presets import PREFILL, PRESETS, Preset
+from archmodels.presets import PRESETS, Preset
 from archmodels.software.profile import Profile, kind_of_work
 from archmodels.workloads.catalog import WORKLOADS
 from archmodels.workloads.operators import Workload
@@ -95,16 +95,17 @@ class Scenario:
     @property
     def texts(self) -> dict[str, str]:
         """Its columns that hold a user's own text, which has no code."""
-        return {"preset": self.preset.name, **self.files, **self.prefill_preset, **self.spellings}
+        return {"preset": self.preset.name, **self.files, **self.pool_presets, **self.spellings}
 
     @property
-    def prefill_preset(self) -> dict[str, str]:
-        """By its column, where a design may have a prefill pool."""
-        return {PREFILL + "preset": (self.preset.prefill or self.preset).name} if self.preset.prefill_knobs else {}
+    def pool_presets(self) -> dict[str, str]:
+        """By their columns, of the pools that a design may have beside the plain one."""
+        return {prefix + "preset": self.preset.of_pool(prefix).name for prefix in self.preset.partners}
 
     @property
     def paths(self) -> tuple[str, ...]:
-        return (*self.files.values(), *self.preset.files, *(self.preset.prefill.files if self.preset.prefill else ()))
+        others = (each.preset.files for each in self.preset.partners.values() if each.preset)
+        return (*self.files.values(), *self.preset.files, *(path for files in others for path in files))
 
     def software(self, values: Mapping[str, Value]) -> Profile:
         """The profile that a design with these values runs under."""

@@ -13,7 +13,7 @@ from archmodels.families.common import NOMINAL_CLOCK
 from archmodels.families.family import Family
 from archmodels.knobs import Knob, Value
 from archmodels.networks.knobs import COEFFICIENTS
-from archmodels.presets import NETWORKS, PREFILL, PRESETS, SYSTEM_KNOBS, Preset, build_preset
+from archmodels.presets import NETWORKS, POOLS, PRESETS, SYSTEM_KNOBS, Preset, build_preset
 from archmodels.registry import KNOBS
 from archmodels.software.figures import FIGURES, NO_LOSSES
 from archmodels.software.profile import LIBRARIES, NAMES, PROFILES, Profile
@@ -150,7 +150,7 @@ def write_preset(preset: Preset, values: Mapping[str, Value], summary: str, path
     _check_is_saved(path, HEADING, "preset")
     base = PRESETS.get(preset.name) or PRESETS.get(preset.chip)
     figures: dict[str, Value] = {
-        **{name: values[name] for name in preset.values if not name.startswith(PREFILL)},
+        **{name: values[name] for name in preset.values if not name.startswith(POOLS)},
         **preset.coefficients,
     }
     if base:

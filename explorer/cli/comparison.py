@@ -74,7 +74,7 @@ def print_comparison(
         if unmeasured_shares(basis):
             print_wrapped(f"{header}: {operators_note(basis)}", indent="")
     table("spec sheet", rows, differing(SPEC_NAMES), ratios=True)
-    presets = ["preset", *(name for design in designs for name in design.scenario.prefill_preset)]
+    presets = ["preset", *(name for design in designs for name in design.scenario.pool_presets)]
     table("knob", rows, differing([*presets, *(name for design in designs for name in design.scenario.knobs)]))
     for label in parts[0]:
         for key, (title, unit) in PART_TITLES.items():

@@ -6,6 +6,7 @@ from typing import Any
 from archmodels.knobs import AUTO, UNSET, Value
 from archmodels.metrics import LIMITED_TIMES
 from archmodels.pools.specs import OF_A_POOL
+from archmodels.step.knobs import MICROBATCHES
 from explorer.engine.design import Design
 from explorer.engine.mix import Mix
 
@@ -15,7 +16,8 @@ LIMITS = tuple(f"max_{time}_s" for time in LIMITED_TIMES)
 def as_chosen(design: Design, row: Mapping[str, Any]) -> Design:
     """Of a feasible design and its row. A choice that several workloads made differently is left open."""
     scenario, values = design
-    counts = [name for name, knob in scenario.knobs.items() if name.endswith(OF_A_POOL) and knob.allows_auto]
+    endings = (*OF_A_POOL, MICROBATCHES.name)
+    counts = [name for name, knob in scenario.knobs.items() if name.endswith(endings) and knob.allows_auto]
     chosen: dict[str, Value] = {name: int(row[name]) for name in counts if row.get(name) is not None}
     of_workloads: list[Mapping[str, str]] = [{name: name for name in scenario.knobs}]
     if isinstance(scenario.workload, Mix):

@@ -18,14 +18,13 @@ from archmodels.knobs import AUTO_CODE, Designs
 from archmodels.native import CompileUnavailable
 from archmodels.native.fingerprint import Identity
 from archmodels.native.traced import TRACING
-from archmodels.presets import PREFILL
 from archmodels.tensors import take
 from archmodels.verification.numerical_error import numerical_error
-from explorer.catalog.columns import DECLARED, Column, added_columns, layout_of, prefill_columns
+from explorer.catalog.columns import DECLARED, Column, added_columns, layout_of, pool_columns
 from explorer.catalog.family_file import blaming
 from explorer.catalog.lookup import Scenario
-from explorer.catalog.settings import ALWAYS_OF_PREFILL
-from explorer.engine.idle_knobs import with_nulls
+from explorer.catalog.settings import ALWAYS_OF_POOL
+from explorer.engine.idle_knobs import has_pool, with_nulls
 from explorer.engine.mix import Mix, evaluate_mix, member_scenarios
 from explorer.inputs.errors import InputError, one_of
 from explorer.progress import step
@@ -173,7 +172,7 @@ class Engine:
     def _layout(self, scenario: Scenario) -> Mapping[str, Column]:
         if self._goals:
             return self._goals.layout
-        added = added_columns(scenario.workload) | prefill_columns(scenario.preset)
+        added = added_columns(scenario.workload) | pool_columns(scenario.preset)
         return layout_of(added, outside=scenario.preset.outside_families)
 
     def _chunks(
@@ -225,7 +224,7 @@ class Engine:
         return {
             **columns,
             "preset": _codes(designs, "preset", scenario.preset.name),
-            **_prefill_pool(scenario, columns),
+            **_other_pools(scenario, columns),
             "family": designs["chips"].new_tensor([layout["family"].choices.index(scenario.preset.family.name)]),
             "meets_constraints": columns["feasible"],
         }
@@ -236,18 +235,16 @@ def _usual_chunk(workload: Identity, device: torch.device) -> int:
     return evaluation.designs_per_chunk(workload.held, device)
 
 
-def _prefill_pool(scenario: Scenario, columns: Designs) -> dict[str, Tensor]:
-    """Null for a design with one pool: the other's preset, and its count and degrees where they were left to `auto`."""
-    if not scenario.prefill_preset:
-        return {}
-    [(column, preset)] = scenario.prefill_preset.items()
-    serving = columns.get("serving", _codes(columns, "serving", "static"))
-    one_pool = serving != _codes(columns, "serving", "disaggregated")
-    settled = {name: columns[name] for own in ALWAYS_OF_PREFILL if (name := PREFILL + own) in columns}
-    unsettled = {
-        name: torch.where(one_pool & (codes == AUTO_CODE), torch.nan, codes) for name, codes in settled.items()
-    }
-    return unsettled | {column: torch.where(one_pool, torch.nan, _codes(columns, "preset", preset))}
+def _other_pools(scenario: Scenario, columns: Designs) -> dict[str, Tensor]:
+    """Null for a design without such a pool: its preset, and its count and degrees where they were left to `auto`."""
+    found = {}
+    for prefix in scenario.preset.partners:
+        lacks_it = ~has_pool(scenario, columns, prefix).to(columns["chips"].device)
+        for name in {prefix + own for own in ALWAYS_OF_POOL[prefix]} & columns.keys():
+            found[name] = torch.where(lacks_it & (columns[name] == AUTO_CODE), torch.nan, columns[name])
+        preset = _codes(columns, "preset", scenario.preset.of_pool(prefix).name)
+        found[prefix + "preset"] = torch.where(lacks_it, torch.nan, preset)
+    return found
 
 
 def _codes(designs: Designs, column: str, *words: str) -> Tensor:

@@ -1,6 +1,6 @@
 """Knobs that were given and do not count: refused where that is so in every design, and otherwise null there."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial, reduce
 from typing import NamedTuple
@@ -8,11 +8,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from archmodels.conditions import Settings, Trait, where
+from archmodels.conditions import WITH_DECODES, Settings, Trait, trait, where
 from archmodels.knobs import Condition, Designs, Knob, Value
 from archmodels.pools.specs import with_followers
-from archmodels.presets import PREFILL, Preset
+from archmodels.presets import FFN, PREFILL, Preset, pool_knobs
 from archmodels.workloads.operators import Attention, Gemm, Work, Workload
+from archmodels.workloads.sides import has_ffn_layers
 from archmodels.workloads.training import build
 from explorer.catalog.lookup import Scenario
 from explorer.catalog.values import encode_fixed
@@ -21,7 +22,10 @@ from explorer.importers.imported import GraphBuild
 from explorer.inputs.errors import refusal
 
 CPU = torch.device("cpu")
-WITH_TWO_POOLS = (where("phase", "serve"), where("serving", "disaggregated"))
+WITH_POOL = {
+    PREFILL: (where("phase", "serve"), where("serving", "disaggregated")),
+    FFN: (Condition("the workload is a language model with feed-forward layers", trait("ffn")), WITH_DECODES),
+}
 MAX_WORKLOADS_KEPT = 64
 
 _traits: dict[int, tuple[Workload, dict[Trait, bool]]] = {}  # by id; holding the workload keeps its id its own
@@ -71,6 +75,8 @@ def checked(groups: Iterable[Given], *, refuse: bool = True) -> frozenset[str]:
     """The given knobs that ask for something, and may not count. One that counts in none of the designs is refused."""
     causes: dict[str, Exception | None] = {}
     for given in groups:
+        if given.preset and FFN in given.preset.partners and (workload := given.workload):
+            _note_ffn_pool(given, workload, causes)
         for name, use in ((each, use) for each in given.names for use in _uses(given, each)):
             if refuse:
                 _check_may_be(use, given.place)
@@ -80,7 +86,23 @@ def checked(groups: Iterable[Given], *, refuse: bool = True) -> frozenset[str]:
                 causes[name] = refusal(given.place, f"{_cause(name, use)} Leave it out, or change that.")
     if refuse and (error := next(filter(None, causes.values()), None)):
         raise error
-    return frozenset(causes)
+    return frozenset(causes) - {FFN}
+
+
+def _note_ffn_pool(given: Given, workload: Workload, causes: dict[str, Exception | None]) -> None:
+    uses = [Use("", _settings(given, member), WITH_POOL[FFN], None, "") for member in _members(workload)]
+    if any(use.counts.any() for use in uses):
+        causes[FFN] = None
+    unmet = next((each.text for each in WITH_POOL[FFN] if not each.holds(uses[0].settings).any()), "")
+    cause = f"an FFN pool runs a part of decode, so ffn_preset and the other ffn_ knobs count only where {unmet}."
+    causes.setdefault(FFN, refusal(given.place, f"{cause} Leave them out, or change that."))
+
+
+def has_pool(scenario: Scenario, designs: Designs, prefix: str) -> Tensor:
+    """On a lone workload."""
+    (member,) = _members(scenario.workload)
+    settings = _settings(Given(scenario.preset, scenario.workload, designs, ()), member)
+    return Use("", settings, WITH_POOL[prefix], None, "").counts
 
 
 def why_idle(given: Given, name: str) -> str:
@@ -118,6 +140,10 @@ def _check_may_be(use: Use, place: str) -> None:
             raise refusal(place, f"{use.name} = {word} cannot be: {cause}")
 
 
+def _members(workload: Workload) -> Sequence[Member]:
+    return workload.members if isinstance(workload, Mix) else [Member("", 1, workload, {x: x for x in workload.knobs})]
+
+
 def _uses(given: Given, name: str) -> Iterator[Use]:
     """None for a knob that always counts."""
     preset, workload = given.preset, given.workload
@@ -125,24 +151,24 @@ def _uses(given: Given, name: str) -> Iterator[Use]:
     declared = of_preset.get(name) or (workload.knobs.get(name) if workload else None)
     if not declared or not (declared.counts or declared.barred or isinstance(workload, Mix)):
         return
-    alone = [Member("", 1, workload, {own: own for own in workload.knobs})] if workload else [None]
-    for member in workload.members if isinstance(workload, Mix) else alone:
+    for member in _members(workload) if workload else [None]:
         settings, label = _settings(given, member), member.label if member else ""
 
         def testable(knob: Knob, member: Member | None = member) -> tuple[Condition, ...]:
             return tuple(each for each in knob.counts if (preset if each.of == "design" else member))
 
         if preset and name in of_preset:
-            own = name.removeprefix(PREFILL)
-            if own == name:
+            own = name.removeprefix(given_for := preset.pool_of(name))
+            if not given_for:
                 yield Use(name, settings, testable(declared), preset.values.get(name), label)
-            # A plain knob also describes a prefill pool of the same preset, unless it is given again.
-            follows = own == name and not preset.prefill and own not in preset.prefill_knobs
-            if preset.prefill_knobs and (own != name or follows):
-                pool = _prefill_settings(preset, settings, given.codes)
-                yield Use(
-                    own, pool, (*WITH_TWO_POOLS, *testable(declared)), preset.values[own] if follows else None, ""
-                )
+            for prefix, partner in preset.partners.items():
+                # A plain knob also describes another pool of the same preset, unless it is given again.
+                is_open = own in pool_knobs(prefix, preset.family.knobs) and own not in partner.knobs
+                follows = not given_for and not partner.preset and is_open
+                if given_for == prefix or follows:
+                    pool = _pool_settings(prefix, preset, settings, given.codes)
+                    usual = preset.values[own] if follows else preset.values.get(name)
+                    yield Use(own, pool, (*WITH_POOL[prefix], *testable(declared)), usual, "")
         elif member:
             for own in (own for own, in_mix in member.names.items() if in_mix == name):
                 yield Use(own, settings, testable(member.workload.knobs[own]), member.workload.values.get(own), label)
@@ -165,23 +191,28 @@ def _settings(given: Given, member: Member | None) -> Settings:
     return Settings(knobs, codes, traits, given.preset.family.links_knob if given.preset else "")
 
 
-def _prefill_settings(preset: Preset, decode: Settings, given: Designs) -> Settings:
-    other = preset.prefill or preset
+def _pool_settings(prefix: str, preset: Preset, decode: Settings, given: Designs) -> Settings:
+    partner, other = preset.partners[prefix], preset.of_pool(prefix)
 
     def codes(name: str) -> Tensor:
-        if name in preset.prefill_knobs and PREFILL + name in given:
-            return given[PREFILL + name]
-        if preset.prefill and name in other.values:
+        if name in partner.knobs and prefix + name in given:
+            return given[prefix + name]
+        if partner.preset and name in other.values:
             return torch.tensor(other.knobs[name].encode(other.values[name]))
         return decode.codes(name)
 
+    def traits(trait: Trait) -> bool:
+        return _has_trait(other, None, trait) if trait == "split_by_heads" else decode.traits(trait)
+
     of_work = {name: knob for name, knob in decode.knobs.items() if name not in preset.knobs}
-    return Settings({**other.knobs, **of_work}, codes, decode.traits, other.family.links_knob)
+    return Settings({**pool_knobs(prefix, other.family.knobs), **of_work}, codes, traits, other.family.links_knob)
 
 
 def _has_trait(preset: Preset | None, workload: Workload | None, trait: Trait) -> bool:
     if trait == "split_by_heads":
         return not (preset and preset.family.splits_anywhere)
+    if trait == "ffn":
+        return workload is not None and has_ffn_layers(workload)
     if workload is None or trait == "language":
         return bool(workload and workload.is_language_model)
     if isinstance(workload.build, GraphBuild) and (workload.build.dimensions or workload.build.graphs[()].unknown):

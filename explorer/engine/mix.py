@@ -14,7 +14,7 @@ from archmodels.metrics import EVERY_WORKLOAD, LANGUAGE_MODELS, SPEC_SHEET
 from archmodels.physical.ownership import HOURS_PER_MONTH
 from archmodels.step.knobs import OF_A_PLAN
 from archmodels.workloads.operators import Work, Workload
-from explorer.catalog.columns import DECLARED, FOR_EACH_WORKLOAD, prefill_columns
+from explorer.catalog.columns import DECLARED, FOR_EACH_WORKLOAD, pool_columns
 from explorer.catalog.lookup import Scenario
 from explorer.results.table import Columns
 
@@ -101,7 +101,7 @@ def evaluate_mix(
         columns |= {f"{member.label}_{name}": row[name] for name in (*FOR_EACH_WORKLOAD, *given) if name in row}
         columns |= {own: row[own] for own in given if member.names[own] == own}
     shared = {name: rows[0][name] for name in (*of_chip, "preset", "family")}
-    for name in prefill_columns(scenario.preset):  # of the first workload that has such a pool
+    for name in pool_columns(scenario.preset):  # of the first workload that has such a pool
         for codes in (row[name] for row in reversed(rows) if name in row):
             shared[name] = torch.where(codes.isnan(), shared.get(name, codes), codes)
     return shared | columns | _combined(rows, mix)

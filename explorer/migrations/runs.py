@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from archmodels.presets import PREFILL, PRESETS
+from archmodels.presets import POOLS, PRESETS
 from archmodels.software.profile import NAMES
 from archmodels.workloads.catalog import WORKLOADS
 from explorer.inputs.links import Links
@@ -22,7 +22,7 @@ def knobs_of(manifest: Mapping[str, Any], table: Mapping[str, Any], place: str =
     if manifest["format_version"] == FORMAT:
         return dict(table)
     labels = [f"{label}_" for label in manifest["sweep"].get("weights", ())]
-    return renamed(table, place, (PREFILL, *labels))
+    return renamed(table, place, (*POOLS, *labels))
 
 
 def sweep_of(manifest: Mapping[str, Any], present: Mapping[str, str], place: str) -> tuple[dict[str, Any], ...]:

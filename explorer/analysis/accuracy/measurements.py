@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from archmodels import registry
-from archmodels.registry import OF_PREFILL_POOL
-from explorer.catalog.settings import PREFILL_PRESET
+from archmodels.registry import OF_POOLS
+from explorer.catalog.settings import POOL_PRESETS
 from explorer.inputs.delimited import read_table
 from explorer.inputs.errors import InputError, advice, refusal
 from explorer.inputs.sheet import GROUPED, label
@@ -18,7 +18,7 @@ from explorer.inputs.sheet import GROUPED, label
 REQUIRED = ("preset", "workload", "metric", "measured")
 LABELS = ("source", "note")
 PART = "part"
-KNOBS = registry.KNOBS | OF_PREFILL_POOL
+KNOBS = registry.KNOBS | OF_POOLS
 DECIMAL_COMMA = re.compile(r"\d*,\d+(e[-+]?\d+)?", re.IGNORECASE)
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ class Measurement:
 
     @property
     def knobs(self) -> dict[str, str]:
-        return {name: text for name, text in self.cells.items() if name in KNOBS or name == PREFILL_PRESET}
+        return {name: text for name, text in self.cells.items() if name in KNOBS or name in POOL_PRESETS}
 
     def label(self, column: str) -> str:
         """A cell in one spelling; empty where it is blank."""
@@ -79,7 +79,7 @@ def _conditions(given: Sequence[str], rows: Sequence[Measurement]) -> dict[str, 
 def _read_file(path: Path) -> list[Measurement]:
     table = read_table(path, REQUIRED).cells
     for name in table.columns:
-        if name not in (*REQUIRED, PART, *LABELS, *KNOBS, PREFILL_PRESET):
+        if name not in (*REQUIRED, PART, *LABELS, *KNOBS, *POOL_PRESETS):
             if close := difflib.get_close_matches(name, KNOBS, n=1, cutoff=0.8):
                 raise refusal(str(path), f"the column {name!r} is not a knob. Did you mean {close[0]!r}?")
             log.warning("%s: the column %r is not a knob, so it changes no prediction.", path, name)

@@ -14,7 +14,7 @@ from archmodels.families.catalog import reasons_with
 from archmodels.knobs import AUTO, Value
 from archmodels.metrics import METRICS
 from archmodels.presets.calibration import Calibration
-from archmodels.registry import OF_PREFILL_POOL
+from archmodels.registry import OF_POOLS
 from archmodels.software.profile import Profile
 from archmodels.workloads.parts import PARTS, only_part
 from explorer.analysis.accuracy.descent import Array
@@ -113,7 +113,7 @@ def batches_of(
             metric = one_of(row.cells["metric"], NUMERIC_METRICS, what="numeric metric")
             files = find_files({name: knobs.pop(name) for name in path_knobs(workload) if name in knobs}, folder)
             named = {name: knobs.pop(name) for name in named_settings(knobs, folder)}
-            again, disaggregates = frozenset(knobs.keys() & OF_PREFILL_POOL), may_disaggregate(knobs.get("serving"))
+            again, disaggregates = frozenset(knobs.keys() & OF_POOLS), may_disaggregate(knobs.get("serving"))
             part = _part_of(row, metric)
             if part and "batch" in knobs and knobs["batch"].strip().lower() != AUTO:  # it was timed in one call
                 knobs.setdefault("microbatch", knobs["batch"])
