@@ -21,25 +21,9 @@ from archmodels.presets import Preset
 from archmodels.step.on_chip import Costed
 from archmodels.step.timeline import Line
 from archmodels.tensors import take
-from archmodels.workloads.operators import Workload, useful_macs
+from archmodels.workloads.operators import DIMENSIONS, Workload, useful_macs
 
 Parts = dict[str, Tensor]  # [1 or D] by name
-
-# The fields of a shape that give its size, rather than its types or its fused work.
-DIMENSIONS = (
-    "groups",
-    "m",
-    "n",
-    "k",
-    "heads_per_group",
-    "queries",
-    "keys",
-    "tokens",
-    "rows",
-    "columns",
-    "lookups",
-    "width",
-)
 
 
 class Kernels(NamedTuple):

@@ -14,6 +14,7 @@ from archmodels.metrics import LIMITED_TIMES
 from archmodels.networks import knobs as network_knobs
 from archmodels.physical.technology import Technology
 from archmodels.presets import FFN, POOLS, PREFILL, Partner, Preset
+from archmodels.software.figures import FIGURES
 from archmodels.software.profile import SOFTWARE, Profile, kind_of_work
 from archmodels.step import knobs as plan_knobs
 from archmodels.step.knobs import MICROBATCHES, OF_A_PLAN
@@ -115,7 +116,12 @@ def serving_codes(workload: Workload, designs: Designs) -> Tensor:
 
 
 def _plain(designs: Designs, workload: Workload) -> dict[str, Tensor]:
-    return {name: codes for name, codes in designs.items() if name in workload.knobs or not name.startswith(POOLS)}
+    return {name: codes for name, codes in designs.items() if not _is_of_pool(name, POOLS, workload)}
+
+
+def _is_of_pool(name: str, prefixes: str | tuple[str, ...], workload: Workload) -> bool:
+    """A workload's knob or a software figure may merely begin like a pool's."""
+    return name.startswith(prefixes) and name not in workload.knobs and name not in FIGURES
 
 
 def partner_designs(prefix: str, preset: Preset, workload: Workload, designs: Designs) -> dict[str, Tensor]:
@@ -134,5 +140,5 @@ def partner_designs(prefix: str, preset: Preset, workload: Workload, designs: De
         own |= as_tensors(brought, designs["chips"])
     if prefix == FFN:
         own |= as_tensors({knob.name: knob.encode(knob.default or UNSET) for knob in OF_A_PLAN}, designs["chips"])
-    given = (name for name in designs if name.startswith(prefix) and name not in workload.knobs)
+    given = (name for name in designs if _is_of_pool(name, prefix, workload))
     return own | {name.removeprefix(prefix): designs[name] for name in given}

@@ -25,6 +25,7 @@ from archmodels.physical import ownership
 from archmodels.physical.process import at_node
 from archmodels.physical.technology import Technology
 from archmodels.presets.calibration import SHIPPED
+from archmodels.software.figures import FIGURES
 from archmodels.software.profile import IDEAL, PROFILES, SERVERS, SOFTWARE, KindOfWork, Profile
 from archmodels.step import knobs as plan_knobs
 
@@ -67,6 +68,7 @@ class Preset:
     die: str = ""  # the chip that has the same compute die; its own name where there is none
     estimates: Mapping[str, float] = field(default_factory=dict)  # its coefficients before any fit
     partners: Mapping[str, Partner] = field(default_factory=dict)  # by prefix: those that a design may have
+    as_knobs: tuple[Knob, ...] = ()  # coefficients and software figures that a user gives for each design
     files: tuple[str, ...] = ()  # a user's own, that it was read from
     family_file: tuple[str, str] | None = None  # the path and the name, where its family is in a user's file
 
@@ -76,14 +78,19 @@ class Preset:
         for prefix, partner in self.partners.items():
             own = pool_knobs(prefix, self.of_pool(prefix).family.knobs)
             found |= {prefix + name: replace(own[name], name=prefix + name, default=None) for name in partner.knobs}
-        return found
+        return found | {knob.name: knob for knob in self.as_knobs}
+
+    @property
+    def figures(self) -> dict[str, Knob]:
+        """Its coefficients, and the figures of any software profile."""
+        return {knob.name: knob for knob in (*self.family.coefficients, *network_knobs.COEFFICIENTS)} | FIGURES
 
     def of_pool(self, prefix: str) -> "Preset":
         return self.partners[prefix].preset or self
 
     def pool_of(self, knob: str) -> str:
         """The prefix of the pool that this knob is given for. It is empty for any other, however that is named."""
-        return next((each for each in self.partners if knob.startswith(each) and knob in self.knobs), "")
+        return next((x for x, own in self.partners.items() if knob in (x + name for name in own.knobs)), "")
 
     @property
     def outside_families(self) -> tuple[Family, ...]:

@@ -136,6 +136,11 @@ class Embedding(NamedTuple, Generic[S]):
 
 
 Shape: TypeAlias = Gemm[Size] | Attention[Size] | Scan[Size] | Vector[Size] | Embedding[Size]
+# The fields of a shape that give its size, rather than its types or its fused work.
+DIMENSIONS = (
+    *("groups", "m", "n", "k", "heads_per_group", "queries", "keys"),
+    *("tokens", "rows", "columns", "lookups", "bags", "width"),
+)
 Stage: TypeAlias = Literal[
     "pass", "decode", "update", "burst"
 ]  # an update is once a training step; a burst is a full chunk

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from archmodels.knobs import AUTO, Knob
 from archmodels.presets import POOLS
-from explorer.catalog.columns import pool_columns
 from explorer.catalog.values import encode_fixed
 from explorer.engine.design import Design
 from explorer.engine.evaluator import Engine
@@ -51,7 +50,6 @@ def break_even(design: Design, vary: str, until: str, *, largest: bool) -> Solut
     if knob.zero_is_unset:
         knob = replace(knob, low=knob.step or knob.high * LEAST_SHARE, default=None)
     goals = usual_goals(scenario)
-    goals = replace(goals, added={**goals.added, **pool_columns(scenario.preset)})
     testable = {name: column for name, column in goals.layout.items() if name != "meets_constraints"}
     condition = parse_constraint(until, testable, "until")
     goals = replace(goals, constraints=(condition,), objectives=())

@@ -123,7 +123,7 @@ def _evaluate_draws(
         count, done = len(places) * DRAWS, done + len(places)
         worlds = draw(scenario.preset, candidates, _one_profile(designs[places[0]]))
         estimates = {name: each[kept].repeat(len(places)) for name, each in worlds.items()}
-        columns = engine.evaluate(scenario, codes | estimates, count)
+        columns = engine.evaluate(scenario, estimates | codes, count)  # a coefficient that was given is not drawn
         columns = goals.judge(_with_errors(columns, [errors[at] for at in places], scenario.preset.family.name))
         chosen = torch.stack([columns[name].expand(count) for name in names], dim=-1)
         drawn[places] = chosen.view(len(places), DRAWS, -1).numpy()

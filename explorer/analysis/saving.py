@@ -1,6 +1,7 @@
 """A design as preset files, and the settings that give its row again."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import reduce
 from operator import or_
 from pathlib import Path
@@ -16,12 +17,16 @@ from explorer.engine.idle_knobs import of_values, why_idle
 
 
 def save_design(design: Design, summary: str, path: Path) -> list[dict[str, Value]]:
-    """For each workload, the settings that the file does not hold: the workload's own, and the other pools'."""
-    write_preset(design.scenario.preset, design.values, summary, path)
+    """For each workload, the settings that the file does not hold: its own, other pools' and software figures."""
+    preset = design.scenario.preset
+    given = {knob.name: design.values[knob.name] for knob in preset.as_knobs}
+    own = {name: float(given.pop(name, value)) for name, value in preset.coefficients.items()}
+    write_preset(replace(preset, coefficients=own), design.values, summary, path)
     each = list(each_workload(design).values())
     pools = {prefix: _of_pool(prefix, design, summary, path) for prefix in {x for one in each for x in pools_of(one)}}
     return [
-        _that_count(alone, reduce(or_, map(pools.__getitem__, pools_of(alone)), _of_workload(alone))) for alone in each
+        _that_count(alone, reduce(or_, map(pools.__getitem__, pools_of(alone)), _of_workload(alone) | given))
+        for alone in each
     ]
 
 

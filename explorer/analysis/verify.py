@@ -18,7 +18,7 @@ from archmodels.verification.chain import Chain, Outcome
 from archmodels.verification.check import CYCLE_TOLERANCE, Check, can_execute, check, draw_problem, predict
 from archmodels.verification.mechanisms import mechanisms_of
 from archmodels.verification.sharded_layer import SENT_TOLERANCE, scaled_down, sharded_layer
-from archmodels.workloads.operators import FUNCTIONS, Vector
+from archmodels.workloads.operators import DIMENSIONS, FUNCTIONS, Vector
 from explorer.analysis.pools import pools_of, prefill_pool_of
 from explorer.analysis.stored_designs import StoredDesigns
 from explorer.analysis.timeline import Track
@@ -33,21 +33,6 @@ from explorer.results.record import Record
 
 log = logging.getLogger(__name__)
 
-SIZES = (
-    "groups",
-    "m",
-    "n",
-    "k",
-    "heads_per_group",
-    "queries",
-    "keys",
-    "tokens",
-    "rows",
-    "columns",
-    "lookups",
-    "bags",
-    "width",
-)
 SIDES = ("predicted", "executed")
 
 
@@ -159,7 +144,7 @@ def _sharded_layers(design: Design, operators: list[tuple[str, Any]]) -> dict[st
 
 def _description(shape: Any, executed: Any) -> dict[str, Any]:
     def sizes(of: Any) -> dict[str, int]:
-        return {name: math.ceil(size) for name, size in of._asdict().items() if name in SIZES}
+        return {name: math.ceil(size) for name, size in of._asdict().items() if name in DIMENSIONS}
 
     unnamed = isinstance(shape, Vector) and FUNCTIONS[int(shape.function)] == "other"
     return {

@@ -1,7 +1,7 @@
 """Running a sweep, and the questions that a run on disk answers, finished or not."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -82,7 +82,7 @@ class Run:
 
 
 def run(
-    sweep: PathLike,
+    sweep: PathLike | Mapping[str, Any],
     out: PathLike | None = None,
     *,
     device: str = "auto",

@@ -29,6 +29,7 @@ DECLARED = {
     "bottleneck": Column("word", tuple(BOTTLENECKS)),
     "meets_constraints": Column("bool"),
 }
+FIGURE_KNOBS = {name: knob for preset in PRESETS.values() for name, knob in preset.figures.items()}
 
 
 # What each of several workloads has a LABEL_ column for, beside its knobs.
@@ -55,7 +56,13 @@ def layout_of(
 ) -> dict[str, Column]:
     """Every column of a run. `added` are its workloads' own, each with the declared column whose type it has."""
     declared = declared_with(outside) if outside else DECLARED
-    own = {name: declared[model]._replace(unit=unit_of(name) or declared[model].unit) for name, model in added.items()}
+    figures = FIGURE_KNOBS | {knob.name: knob for family in outside for knob in family.coefficients} if added else {}
+    own = {
+        name: Column(figures[model].kind, (), figures[model].unit)
+        if model in figures
+        else declared[model]._replace(unit=unit_of(name) or declared[model].unit)
+        for name, model in added.items()
+    }
     return {**declared, **own, **dict.fromkeys(derived, Column("float"))}
 
 
@@ -89,3 +96,8 @@ def pool_columns(preset: Preset) -> dict[str, str]:
         for prefix, partner in preset.partners.items()
         for name in ("preset", *partner.knobs)
     }
+
+
+def preset_columns(preset: Preset) -> dict[str, str]:
+    """Those, and one for each coefficient that is given like a knob."""
+    return pool_columns(preset) | {knob.name: knob.name for knob in preset.as_knobs}

@@ -66,7 +66,9 @@ def find_knob(name: str, *owners: Preset | Workload, place: str = "") -> Knob:
             raise refusal(place, f"{name} has no part beside this trace or tables file, which sets it. Leave it out.")
     names = " with ".join(owner.name for owner in owners)
     listings = ", or ".join(f"archsweep knobs {owner.name}" for owner in owners)
-    raise refusal(place, f"{names} has no knob {name!r}. {advice(name, knobs, see=listings)}")
+    figures = (figure for owner in owners if isinstance(owner, Preset) for figure in owner.figures)
+    hint = advice(name, [*knobs, *figures], see=listings)
+    raise refusal(place, f"{names} has no knob {name!r}. {hint}")
 
 
 def resolve_knobs(owner: Preset | Workload, given: Mapping[str, object]) -> dict[str, Value]:

@@ -49,11 +49,13 @@ class PresetReader:
     def read(
         self, name: str, named: Mapping[str, object], others: Collection[str], *, disaggregates: bool, place: str = ""
     ) -> tuple[Preset, dict[str, str]]:
-        """The preset with one value of each named setting, and knobs for the `others` that describe another pool.
+        """The preset with one value of each named setting, and knobs for the `others` that are coefficients or a pool's.
 
         Also the path of each software profile, by its knob.
         """
         preset, files, profile = self._find(name, place), {}, None
+        if given_figures := sorted(preset.figures.keys() & others):
+            preset = replace(preset, as_knobs=tuple(preset.figures[name] for name in given_figures))
         if names_a_file(software := named.get(SOFTWARE.name), self.folder):
             profile = find_profile(str(software), place, self.folder, links=self.links)
             preset, files = running(preset, profile), {SOFTWARE.name: profile.name}

@@ -20,7 +20,7 @@ from archmodels.native.fingerprint import Identity
 from archmodels.native.traced import TRACING
 from archmodels.tensors import take
 from archmodels.verification.numerical_error import numerical_error
-from explorer.catalog.columns import DECLARED, Column, added_columns, layout_of, pool_columns
+from explorer.catalog.columns import DECLARED, Column, added_columns, layout_of, preset_columns
 from explorer.catalog.family_file import blaming
 from explorer.catalog.lookup import Scenario
 from explorer.catalog.settings import ALWAYS_OF_POOL
@@ -172,7 +172,7 @@ class Engine:
     def _layout(self, scenario: Scenario) -> Mapping[str, Column]:
         if self._goals:
             return self._goals.layout
-        added = added_columns(scenario.workload) | pool_columns(scenario.preset)
+        added = added_columns(scenario.workload) | preset_columns(scenario.preset)
         return layout_of(added, outside=scenario.preset.outside_families)
 
     def _chunks(

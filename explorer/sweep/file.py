@@ -1,5 +1,7 @@
 """The shape of a sweep file: its text, tables and keys, before any name is looked up."""
 
+import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,6 +11,8 @@ from explorer.inputs.errors import refusal
 from explorer.inputs.toml import OneOrMore, Table, read_toml, validate
 
 MAX_BYTES = 10_000_000
+MAX_LISTED = 1_000_000
+UNNAMED = Path("sweep")  # stands for the file of a sweep that is given as a dictionary
 
 WorkloadTable = Annotated[
     dict[str, Any], BeforeValidator(lambda given: {"name": given} if type(given) is str else given)
@@ -54,6 +58,27 @@ def read_sweep_file(path: Path) -> SweepFile:
     document = read_toml(path, MAX_BYTES)
     _check_keys_stand_above_tables(document, path)
     return validate(SweepFile, document, str(path))
+
+
+def sweep_file_of(document: Mapping[str, Any]) -> SweepFile:
+    return validate(SweepFile, _as_toml(document, str(UNNAMED)), str(UNNAMED))
+
+
+def _as_toml(given: object, place: str) -> Any:
+    """In the types that a file gives, which a manifest can store."""
+    if isinstance(given, Mapping):
+        return {str(key): _as_toml(value, f"{place}, {key}") for key, value in given.items()}
+    if hasattr(given, "tolist"):  # an array, a tensor, a Series, or one of their numbers
+        return _as_toml(given.tolist(), place)
+    if isinstance(given, list | tuple | range):
+        if given[MAX_LISTED:]:
+            raise refusal(place, f"lists more than {MAX_LISTED:,} values. Give a range, as in dict(min=1, max=9).")
+        return [_as_toml(value, place) for value in given]
+    if isinstance(given, os.PathLike):
+        return os.fspath(given)
+    if not isinstance(given, str | int | float):
+        raise refusal(place, f"a sweep holds numbers, texts, paths, lists and dicts, but not a {type(given).__name__}.")
+    return given
 
 
 def _check_keys_stand_above_tables(document: dict[str, Any], path: Path) -> None:

@@ -16,7 +16,7 @@ from archmodels.families.catalog import reasons_with
 from archmodels.families.family import Family
 from archmodels.limits import REASON_CODES
 from archmodels.metrics import LIMITED_TIMES
-from explorer.catalog.columns import Column, added_columns, declared_as, layout_of
+from explorer.catalog.columns import Column, added_columns, declared_as, layout_of, preset_columns
 from explorer.catalog.lookup import Scenario
 from explorer.inputs.errors import refusal
 from explorer.results.objectives import Objective, find_column, parse_objectives
@@ -123,4 +123,5 @@ def usual_goals(*scenarios: Scenario) -> Goals:
     """For designs that belong to no sweep."""
     asked = {"columns": {}, "constraints": [], "group_by": [], "objectives": USUAL_OBJECTIVES}
     outside = (family for each in scenarios for family in each.preset.outside_families)
-    return parse_goals(asked | {"workload_columns": added_columns(scenarios[0].workload)}, "", outside)
+    added = {name: model for each in scenarios for name, model in preset_columns(each.preset).items()}
+    return parse_goals(asked | {"workload_columns": added_columns(scenarios[0].workload) | added}, "", outside)

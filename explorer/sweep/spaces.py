@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from archmodels.presets import Preset
 from archmodels.presets.calibration import Calibration
 from archmodels.workloads.operators import Workload
-from explorer.catalog.columns import DECLARED, added_columns, pool_columns
+from explorer.catalog.columns import DECLARED, added_columns, preset_columns
 from explorer.catalog.lookup import Scenario, find_knob, find_workload
 from explorer.catalog.settings import PresetReader, may_disaggregate, named_settings
 from explorer.engine.mix import Member, mix_of, names_in_mix
@@ -64,8 +64,8 @@ def read_workloads(tables: Sequence[Mapping[str, Any]], path: Path) -> list[Entr
 
 
 def workload_columns(entries: Sequence[Entry], spaces: Sequence[Space] = ()) -> dict[str, str]:
-    """The columns that these workloads, and these spaces' other pools, add to the declared ones."""
-    columns = {name: model for space in spaces for name, model in pool_columns(space.scenario.preset).items()}
+    """The columns that these workloads, and these spaces' presets, add to the declared ones."""
+    columns = {name: model for space in spaces for name, model in preset_columns(space.scenario.preset).items()}
     taken = {*DECLARED, *columns}  # in lower case, since SQL tells no difference
     for entry in entries:
         for name, model in added_columns(entry.workload, entry.label).items():

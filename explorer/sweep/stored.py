@@ -1,8 +1,10 @@
 """The sweep that a run's folder holds, which needs neither the sweep's file nor the project that it came from."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from archmodels.presets.calibration import Calibration
 from explorer.catalog.calibration import read_calibration
@@ -15,7 +17,7 @@ from explorer.migrations.runs import sweep_of
 from explorer.results.carried import find_files
 from explorer.results.record import Record
 from explorer.results.store import MANIFEST
-from explorer.sweep.file import SweepFile
+from explorer.sweep.file import UNNAMED, SweepFile, sweep_file_of
 from explorer.sweep.file_names import names_from, whole, with_paths
 from explorer.sweep.sweep import Stored, Sweep, read_sweep, resolve_sweep
 
@@ -23,15 +25,18 @@ FILE_KEYS = ("name", "objectives", "constraints", "group_by", "keep", "columns",
 
 
 def open_sweep(
-    given: PathLike, out: PathLike | None, calibration: PathLike | None, trust_code: bool = False
+    given: PathLike | Mapping[str, Any], out: PathLike | None, calibration: PathLike | None, trust_code: bool = False
 ) -> tuple[Sweep, Path]:
-    """From a shipped name, a file or a run's folder. Also gives the folder to run it into."""
-    if is_file(user_path(given) / MANIFEST) and str(given).lower() not in shipped_sweeps():
+    """From a shipped name, a file, a dictionary or a run's folder. Also gives the folder to run it into."""
+    if isinstance(given, Mapping):
+        sweep = resolve_sweep(sweep_file_of(given), UNNAMED, read_calibration(calibration))
+    elif is_file(user_path(given) / MANIFEST) and str(given).lower() not in shipped_sweeps():
         sweep = stored_sweep(
             Record(user_path(given), trust_code), read_calibration(calibration) if calibration else None
         )
         return sweep, user_path(given if out is None else out)
-    sweep = read_sweep(given, calibration)
+    else:
+        sweep = read_sweep(given, calibration)
     return sweep, sweep.default_folder if out is None else user_path(out)
 
 
