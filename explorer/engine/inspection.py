@@ -10,6 +10,7 @@ from archmodels import evaluation
 from archmodels.knobs import Designs, Value
 from archmodels.metrics import SHARED_REASONS
 from archmodels.presets import Preset
+from archmodels.verification.ping_pong import played_out
 from archmodels.verification.serving import simulate
 from archmodels.workloads.groups import LayerGroup
 from archmodels.workloads.operators import Workload
@@ -76,7 +77,9 @@ def layer_groups(design: Design) -> tuple[LayerGroup, ...]:
 
 def simulated_serving(design: Design) -> dict[str, float]:
     """What its users see when they are simulated request by request, under the names of result columns."""
-    queue = evaluation.serving_queue(design.scenario.preset, design.scenario.workload, encode_design(design))
+    queue = played_out(
+        evaluation.serving_queue(design.scenario.preset, design.scenario.workload, encode_design(design))
+    )
     problem = queue.replica.problem
     load = int(queue.users), int(problem.design.traffic["requests_per_user"]), float(queue.rate)
     seen, tokens = simulate(queue.deployment(), queue.replica.requests, *load), float(problem.work.tokens_per_step)
