@@ -57,7 +57,14 @@ GRAPH_CODES = (
     *((prefix + "expert_tensor_parallel", UNSET) for prefix in ("", *POOLS)),
 )
 # A general kernel leaves out all that these values switch off, and so serves only designs that have them too.
-SWITCHES = {*GRAPH_CODES, ("chips", 1), ("context_parallel", 1), ("prefix_tokens", 0), ("sliding_window", 0)}
+SWITCHES = {
+    *GRAPH_CODES,
+    ("chips", 1),
+    ("context_parallel", 1),
+    ("decode_context_parallel", 1),
+    ("prefix_tokens", 0),
+    ("sliding_window", 0),
+}
 
 
 def evaluate(preset: Preset, workload: Workload, designs: Designs) -> Columns:

@@ -8,7 +8,7 @@ from archmodels.deployment.stations import Station
 from archmodels.pools.pool import Columns, Placed
 from archmodels.step.ffn_pool import Link
 from archmodels.tensors import GBPS, ceil_div, total
-from archmodels.workloads.layers.attention import batch_sharers
+from archmodels.workloads.layers.attention import batch_sharers, cache_pieces
 from archmodels.workloads.traffic import new_prompt_tokens
 
 AMPLE_COPIES = 2.0**20
@@ -39,9 +39,11 @@ def _cache_bytes(prefill: Placed, decode: Placed) -> Tensor:
     problem, shards, sent = decode.pool.problem, decode.plan.tensor_parallel, [prefill.plan.chips.new_ones(1)]
     for held in prefill.pool.problem.work.held:
         by_batch = problem.design.traffic["kv_sharding"] * (not held.is_state)
-        copies = (
-            shards * ceil_div(held.heads, shards) / held.heads / batch_sharers(by_batch, shards, held.heads, shards)
+        pieces = (
+            1.0 if held.is_state else cache_pieces(decode.plan.tensor_cut(problem.work).cache_cut, shards, held.heads)
         )
+        sharers = pieces * batch_sharers(by_batch, shards, held.heads * pieces, shards)
+        copies = shards * ceil_div(held.heads, shards) / held.heads / sharers
         sent.append(
             held.size_bytes
             * (1 + (copies - 1) * problem.design.stack["sent_copies_share"] * problem.work.keeps_heads_whole)

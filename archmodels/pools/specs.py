@@ -17,7 +17,7 @@ from archmodels.presets import FFN, POOLS, PREFILL, Partner, Preset
 from archmodels.software.figures import FIGURES
 from archmodels.software.profile import SOFTWARE, Profile, kind_of_work
 from archmodels.step import knobs as plan_knobs
-from archmodels.step.knobs import MICROBATCHES, OF_A_PLAN
+from archmodels.step.knobs import CACHE_CUT, MICROBATCHES, OF_A_PLAN
 from archmodels.step.problem import Queue
 from archmodels.tensors import fixed_value
 from archmodels.workloads.operators import Workload
@@ -92,7 +92,7 @@ def as_tensors(figures: Mapping[str, float], like: Tensor) -> dict[str, Tensor]:
 def with_followers(workload: Workload, designs: Designs) -> Designs:
     """A prefill pool follows the decode pool's degrees only where it has the count that they were meant for."""
     followers = {knob.name: designs[knob.follows] for knob in workload.declared if knob.follows}
-    for knob in OF_A_PLAN if PREFILL + "chips" in designs else ():
+    for knob in (x for x in OF_A_PLAN if x is not CACHE_CUT and PREFILL + "chips" in designs):
         own, usual = designs[knob.name], knob.encode(knob.default or UNSET)
         is_alike = designs[PREFILL + "chips"] == designs["chips"]
         followers[PREFILL + knob.name] = own if fixed_value(own) == usual else torch.where(is_alike, own, usual)
@@ -138,7 +138,7 @@ def partner_designs(prefix: str, preset: Preset, workload: Workload, designs: De
         of_first = {*preset.coefficients, *(knob.name for knob in preset.family.knobs)}
         own = {name: codes for name, codes in own.items() if name not in of_first}
         own |= as_tensors(brought, designs["chips"])
-    if prefix == FFN:
-        own |= as_tensors({knob.name: knob.encode(knob.default or UNSET) for knob in OF_A_PLAN}, designs["chips"])
+    afresh = OF_A_PLAN if prefix == FFN else (CACHE_CUT,)
+    own |= as_tensors({knob.name: knob.encode(knob.default or UNSET) for knob in afresh}, designs["chips"])
     given = (name for name in designs if _is_of_pool(name, prefix, workload))
     return own | {name.removeprefix(prefix): designs[name] for name in given}

@@ -36,7 +36,7 @@ SYSTEM_KNOBS = (SOFTWARE, *plan_knobs.KNOBS, *network_knobs.KNOBS, *ownership.KN
 def pool_knobs(prefix: str, family_knobs: Iterable[Knob]) -> dict[str, Knob]:
     """Those that such a pool may be given, by their names without the prefix."""
     if prefix == PREFILL:
-        return {knob.name: knob for knob in (*family_knobs, *SYSTEM_KNOBS)}
+        return {knob.name: knob for knob in (*family_knobs, *SYSTEM_KNOBS) if knob is not plan_knobs.CACHE_CUT}
     of_system = (SOFTWARE, *plan_knobs.OF_AN_FFN_POOL, *network_knobs.KNOBS, *ownership.KNOBS)
     return {knob.name: knob for knob in (*family_knobs, *of_system)}
 

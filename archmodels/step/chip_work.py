@@ -45,6 +45,7 @@ def chip_work(
             step=step,
             recomputed_shares=recomputed_shares,
             platform=design.platform,
+            cache_cut=None if fixed_value(cut.cache_cut) == 1 else cut.cache_cut,
         )
         return build(workload, design.at_batch(microbatches.samples).traffic, own)._replace(sharding=whole.sharding)
 

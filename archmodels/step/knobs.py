@@ -4,15 +4,13 @@ from dataclasses import replace
 
 from torch import Tensor
 
-from archmodels.conditions import DECODES, PROMPTS, WITH_BATCH, has, is_, is_not, trait
+from archmodels.conditions import DECODES, PROMPTS, WITH_BATCH, WITH_CACHE, has, is_, is_not, trait
 from archmodels.knobs import AUTO, Condition, Knob
 from archmodels.tensors import fixed_value
 
 MAX_CHIPS = 2**20
-WITH_CUT_EXPERTS = (
-    Condition("the model has experts", has("expert_skew")),
-    Condition("the family splits a layer by its heads", trait("split_by_heads")),
-)
+BY_HEADS = Condition("the family splits a layer by its heads", trait("split_by_heads"))
+WITH_CUT_EXPERTS = (Condition("the model has experts", has("expert_skew")), BY_HEADS)
 WITH_A_PASS = Condition("phase is not decode", ~(trait("language") & is_("phase", "decode")))
 
 
@@ -38,6 +36,16 @@ EXPERT_CUT = Knob(
     neutral=(1, AUTO),
     neutral_as="tensor_parallel",
 )
+CACHE_CUT = Knob(
+    "decode_context_parallel",
+    "",
+    "Chips of a tensor group that each keep a part of every sequence's KV cache, in place of a copy of a KV head.",
+    *(1, MAX_CHIPS, 1),
+    default=1,  # as in every server
+    allows_auto=True,
+    counts=(Condition("a language model decodes", trait("language") & DECODES), WITH_CACHE[0], BY_HEADS),
+    neutral=(1, AUTO),
+)
 # In the order of a `Plan`.
 OF_A_PLAN = (
     *DEGREES,
@@ -52,6 +60,7 @@ OF_A_PLAN = (
         counts=(WITH_BATCH,),
     ),
     EXPERT_CUT,
+    CACHE_CUT,
 )
 MICROBATCHES = Knob(
     "microbatches",

@@ -16,7 +16,7 @@ from archmodels.step.stage_cuts import Cut, best_cut
 from archmodels.step.training_memory import Savings, Training, fullest_in_training, trained_share, training_bytes
 from archmodels.tensors import ceil_div, fixed_value, total
 from archmodels.workloads.caches import Held, cached_elements
-from archmodels.workloads.layers.attention import batch_sharers
+from archmodels.workloads.layers.attention import batch_sharers, cache_pieces
 from archmodels.workloads.operators import Work
 from archmodels.workloads.precision import FOLLOWS_KNOB
 
@@ -155,12 +155,11 @@ def _contents(design: Design, work: Work, each: Activations, plan: Plan) -> _Con
     cut = plan.tensor_cut(work)
     for held in work.held:
         by_batch = torch.zeros_like(shards) if held.is_state else design.traffic.get("kv_sharding", 0 * shards)
-        sharers, part = (
-            batch_sharers(by_batch, cut.head_shards, held.heads, in_decode.samples),
-            layout.part_of(held.group.place),
-        )
+        pieces = 1.0 if held.is_state else cache_pieces(cut.cache_cut, cut.head_shards, held.heads)
+        sharers = batch_sharers(by_batch, cut.head_shards, held.heads * pieces, in_decode.samples)
+        part = layout.part_of(held.group.place)
         own = ceil_div(samples, sharers) * ceil_div(held.heads, cut.head_shards) / (held.heads * cut.slices)
-        size_bytes = held.size_bytes * (own if held.is_state else own / plan.context_parallel)
+        size_bytes = held.size_bytes * (own if held.is_state else own / (plan.context_parallel * pieces))
         cache_bytes[part] = cache_bytes[part] + size_bytes
         if held.is_state:
             state_bytes[part] = state_bytes[part] + size_bytes

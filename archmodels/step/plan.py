@@ -23,6 +23,7 @@ class TensorCut(NamedTuple):
     slices: Tensor  # chips among which each operator of such a set is cut further
     expert_cut: Tensor  # sets among which one expert is cut
     expert_shards: Tensor  # groups of those, that share out the experts
+    cache_cut: Tensor  # sets with the same KV head, among which a sequence's cache is cut
 
 
 class Plan(NamedTuple):
@@ -34,6 +35,7 @@ class Plan(NamedTuple):
     data_parallel: Tensor
     context_parallel: Tensor
     expert_tensor_parallel: Tensor  # it may be unset: read `expert_cut`
+    decode_context_parallel: Tensor  # within a tensor group
 
     @property
     def chips(self) -> Tensor:
@@ -59,19 +61,22 @@ class Plan(NamedTuple):
     def tensor_cut(self, work: Work) -> "TensorCut":
         chips, one = self.tensor_parallel, self.tensor_parallel.new_ones(1)
         if not work.keeps_heads_whole:
-            return TensorCut(one, chips, one, self.expert_parallel)
+            return TensorCut(one, chips, one, self.expert_parallel, one)
         is_usual = fixed_value(self.expert_tensor_parallel) == UNSET
         holders = self.expert_parallel if is_usual else ceil_div(chips * self.expert_parallel, self.expert_cut)
-        return TensorCut(chips, one, self.expert_cut, holders)
+        return TensorCut(
+            chips, one, self.expert_cut, holders, self.decode_context_parallel if work.may_cut_cache else one
+        )
 
     def resolved(self) -> dict[str, Tensor]:
         return self._replace(expert_tensor_parallel=self.expert_cut)._asdict()
 
     def group(self, name: str, *, trains: bool) -> tuple[Tensor, Tensor]:
         """The members of such a group, and the distance in chips from one to the next."""
-        tensor, pipeline, expert, data, context, _ = self
+        tensor, pipeline, expert, data, context, *_ = self
         return {
             "tensor": (tensor, torch.ones_like(tensor)),
+            "cache": (self.decode_context_parallel, torch.ones_like(tensor)),
             "expert": (expert, tensor),
             "context": (context, tensor * expert),
             "expert_replicas": (context * data, tensor * expert),

@@ -10,11 +10,11 @@ from torch import Tensor
 
 from archmodels.combinators import argmin, call, otherwise, scan, solve
 from archmodels.knobs import AUTO_CODE, UNSET
-from archmodels.step.knobs import MAX_CHIPS, MEASURE_OF_OBJECTIVE
+from archmodels.step.knobs import EXPERT_CUT, MAX_CHIPS, MEASURE_OF_OBJECTIVE
 from archmodels.step.layout import layout_of
 from archmodels.step.memory import all_weight_bytes
 from archmodels.step.plan import Plan, batch_of
-from archmodels.step.problem import Problem, plan_limits
+from archmodels.step.problem import Problem, kv_copies, plan_limits
 from archmodels.tensors import ceil_div, fixed_value, floor_div, pick
 
 REACH_GROWTH = 4  # of the most chips among which the fewest are sought
@@ -59,9 +59,9 @@ class Plans(NamedTuple):
         """With 1 for each degree that is left to auto."""
         if self.problem.work.is_collective:  # it spans every chip
             one = self.chips.new_ones(1)
-            return Plan(self.chips.clamp(min=2), one, one, one, one, UNSET * one)
-        *degrees, expert_cut = (getattr(self.problem.design.plan, name) for name in Plan._fields)
-        return Plan._make([*(degree.clamp(min=1) for degree in degrees), expert_cut.clamp(min=UNSET)])
+            return Plan(self.chips.clamp(min=2), one, one, one, one, UNSET * one, one)
+        given = self.problem.design.plan
+        return Plan._make(getattr(given, x).clamp(min=UNSET if x == EXPERT_CUT.name else 1) for x in Plan._fields)
 
 
 class _Loop(NamedTuple):
@@ -181,6 +181,7 @@ def _loops(plans: Plans) -> list[_Loop]:
         _Loop("tensor_parallel", partial(_up_to, heads), worth=_divides_heads)
         if problem.work.keeps_heads_whole
         else None,
+        _Loop("decode_context_parallel", _cache_cuts, worth=_divides_copies) if problem.work.may_cut_cache else None,
         _Loop("pipeline_parallel", partial(_up_to, layers)) if layers > 1 else None,
         _Loop("expert_parallel", partial(_up_to, experts)) if experts > 1 else None,
         None if problem.work.keeps_heads_whole else _Loop("tensor_parallel", _free_splits),
@@ -218,6 +219,14 @@ def _divides_heads(number: Tensor, plans: Plans, plan: Plan) -> Tensor:
     split = plans.problem.work.sharding
     assert split
     return (split.heads % plan.tensor_parallel == 0) | (split.padded_heads % plan.tensor_parallel == 0)
+
+
+def _cache_cuts(plans: Plans, plan: Plan) -> tuple[Tensor, Tensor]:
+    return kv_copies(plans.problem.work, plan), plans.chips.new_ones(1)
+
+
+def _divides_copies(number: Tensor, plans: Plans, plan: Plan) -> Tensor:
+    return kv_copies(plans.problem.work, plan) % plan.decode_context_parallel == 0
 
 
 def _expert_cuts(plans: Plans, plan: Plan) -> tuple[Tensor, Tensor]:

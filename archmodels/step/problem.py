@@ -12,7 +12,7 @@ from archmodels.step.activations import Activations, activations_of
 from archmodels.step.design import Design
 from archmodels.step.memory import ChipMemory, chip_memory, held_alike, least_bytes
 from archmodels.step.plan import Plan
-from archmodels.tensors import Size, ceil_div, fixed_value
+from archmodels.tensors import Size, ceil_div, fixed_value, floor_div, round_up
 from archmodels.workloads.assignment import Assignment
 from archmodels.workloads.fusion import fuse
 from archmodels.workloads.operators import Work, Workload, useful_macs
@@ -66,6 +66,12 @@ def problem_of(family: Family, workload: Workload, software: Profile, design: De
     return Problem(design, outline, activations, usable_bytes.floor(), software, queue, macs)
 
 
+def kv_copies(work: Work, plan: Plan) -> Tensor:
+    """The chips of a tensor group that have the same KV head, in the layers that have the fewest heads."""
+    assert work.sharding
+    return floor_div(plan.tensor_parallel, work.sharding.kv_heads).clamp(min=1)
+
+
 def plan_limits(problem: Problem, plan: Plan, chips: Tensor) -> list[Limit]:
     """But for memory."""
     split, shards = problem.work.sharding, plan.tensor_parallel
@@ -82,6 +88,9 @@ def plan_limits(problem: Problem, plan: Plan, chips: Tensor) -> list[Limit]:
         ]
     else:
         limits.append(Limit("experts", plan.expert_parallel, 1))
+    if problem.work.may_cut_cache and fixed_value(plan.decode_context_parallel) != 1:
+        copies = kv_copies(problem.work, plan)
+        limits.append(Limit("kv_copies", round_up(copies, plan.decode_context_parallel), copies))
     if split and split.keeps_heads_whole:
         padded = ceil_div(split.heads, shards) * shards
         limits.insert(

@@ -95,7 +95,7 @@ def listing(chain: Chain, of: Sizes) -> Listing:
     sharding = model.outline.sharding and model.outline.sharding._replace(
         keeps_heads_whole=not chain.family.splits_anywhere
     )
-    outline, plan = model.outline._replace(sharding=sharding), Plan(chips, one, one, one, one, chips)
+    outline, plan = model.outline._replace(sharding=sharding), Plan(chips, one, one, one, one, chips, one)
     designs = {name: chain.designs[name] for name in ("dtype", "weight_dtype", "kv_dtype")}
     designs |= {"batch": one * of.sequences}
     own = Assignment.whole(designs)._replace(head_shards=plan.tensor_cut(outline).head_shards)

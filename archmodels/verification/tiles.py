@@ -71,7 +71,7 @@ class Cases(NamedTuple):
 def heavy_operators(family: Family, workload: Workload, designs: Designs, chips: float = 1) -> Iterator[Cases]:
     """One chip's, of a tensor group of so many, on designs that share one graph."""
     one = designs["dtype"].new_ones(1)
-    whole, plan = build(workload, designs), Plan(one * chips, one, one, one, one, one * chips)
+    whole, plan = build(workload, designs), Plan(one * chips, one, one, one, one, one * chips, one)
     if whole.sharding and family.splits_anywhere:
         whole = whole._replace(sharding=whole.sharding._replace(keeps_heads_whole=False))
     cut = plan.tensor_cut(whole)

@@ -37,6 +37,7 @@ class Assignment(NamedTuple):
     recomputed_shares: tuple[Tensor, Tensor] | None = None  # of the layers and of their attention; else by `recompute`
     dispatch_dtype: Tensor | None = None  # where tokens travel to their experts in a type other than `dtype`
     platform: Platform = Platform()
+    cache_cut: Tensor | None = None  # chips with the same KV head that each keep a part of a sequence's cache
 
     @classmethod
     def whole(cls, designs: Designs) -> "Assignment":

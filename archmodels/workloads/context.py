@@ -1,14 +1,17 @@
 """Context parallelism: several chips each take a part of every sequence."""
 
+from itertools import product
+
 import torch
 from torch import Tensor
 
 from archmodels.dtypes import HALF_BYTES
 from archmodels.knobs import Designs
-from archmodels.tensors import ceil_div, fixed_value, floor_div
+from archmodels.tensors import Size, ceil_div, fixed_value, floor_div
 from archmodels.workloads.assignment import Assignment
 from archmodels.workloads.caches import state_element_bytes
-from archmodels.workloads.groups import LayerGroup
+from archmodels.workloads.groups import KvCache, LayerGroup
+from archmodels.workloads.layers.attention import cache_pieces
 from archmodels.workloads.layers.kind import Sequences, Shard
 from archmodels.workloads.model import Model
 from archmodels.workloads.operators import Op, Transfer
@@ -17,8 +20,9 @@ from archmodels.workloads.operators import Op, Transfer
 def forward_in_context(model: Model, designs: Designs, own: Assignment, batch: list[Sequences]) -> list[Op]:
     """One chip's operators and collectives."""
     chips = own.context_shards
+    gathers = _gathers_of_cache(model, designs, own, batch)
     if fixed_value(chips) == 1:
-        return model.forward(designs, own, batch)
+        return model.forward(designs, own, batch) + gathers
     shard = Shard(model, designs, own, batch)
     exchanges = [
         sent._replace(repeats=len(group.layers), layer_group=group)
@@ -26,7 +30,29 @@ def forward_in_context(model: Model, designs: Designs, own: Assignment, batch: l
         for each in batch
         for sent in _exchanges(shard, group, each, chips)
     ]
-    return [*model.forward(designs, own, [_one_chips_part(each, chips) for each in batch]), *exchanges]
+    return [*model.forward(designs, own, [_one_chips_part(each, chips) for each in batch]), *exchanges, *gathers]
+
+
+def _gathers_of_cache(model: Model, designs: Designs, own: Assignment, batch: list[Sequences]) -> list[Op]:
+    """Where a tensor group cuts the cache for decode, a prompt must put together what is cached before it."""
+    if own.cache_cut is None:
+        return []
+    shard, sent = Shard(model, designs, own, batch), list[Op]()
+    for each, group in product(batch, model.groups):
+        for cache in group.kv_cache if each.mode == "prefill" else ():
+            if each.context is not None:
+                size_bytes = _cached_bytes(shard, cache, each.number, each.context, 1.0)
+                is_cut = (cache_pieces(own.cache_cut, own.head_shards, cache.heads) > 1) & (each.context > 0)
+                times = len(group.layers) * is_cut.to(size_bytes.dtype)
+                sent.append(Transfer("gather_cache", "all-gather", "cache", size_bytes, times, layer_group=group))
+    return sent
+
+
+def _cached_bytes(shard: Shard, cache: KvCache, sequences: Tensor, tokens: Tensor, windows: Size) -> Tensor:
+    """Of this chip's heads in one layer, within so many windows."""
+    window = shard.window(shard.model.window if cache.slides else cache.most_tokens)
+    needed = tokens if window is None else torch.minimum(tokens, window * windows)
+    return sequences * needed * cache.elements * shard.share(cache.heads) / cache.heads * shard.kv_bytes
 
 
 def _one_chips_part(each: Sequences, chips: Tensor) -> Sequences:
@@ -48,10 +74,8 @@ def _exchanges(shard: Shard, group: LayerGroup, each: Sequences, chips: Tensor) 
         return [Transfer("merge_attention", "all-reduce", "context", merged_bytes)] * bool(group.kv_cache)
     sent, tokens = [], each.queries if each.context is None else each.queries + each.context
     for cache in group.kv_cache:
-        window = shard.window(shard.model.window if cache.slides else cache.most_tokens)
-        needed = tokens if window is None else torch.minimum(tokens, window * chips)
-        elements = each.number * needed * cache.elements * shard.share(cache.heads) / cache.heads
-        sent.append(Transfer("gather_context", "all-gather", "context", elements * shard.kv_bytes))
+        size_bytes = _cached_bytes(shard, cache, each.number, tokens, chips)
+        sent.append(Transfer("gather_context", "all-gather", "context", size_bytes))
     for state in group.state:  # each chip scans its own tokens, and then corrects for the states before them
         elements = each.number * chips * state.elements * shard.share(state.heads) / state.heads
         each_bytes = state_element_bytes(shard.designs, is_recurrent=state.is_recurrent)

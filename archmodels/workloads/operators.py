@@ -291,6 +291,11 @@ class Work(NamedTuple):
     def keeps_heads_whole(self) -> bool:
         return bool(self.sharding and self.sharding.keeps_heads_whole)
 
+    @property
+    def may_cut_cache(self) -> bool:
+        """Among the chips of a tensor group. Where operators are sliced anywhere, it is cut already."""
+        return self.keeps_heads_whole and "decode" in self.stages and any(group.kv_cache for group in self.groups)
+
     def layers_in_order(self) -> list[list[LayerGroup]]:
         """For each layer, the group of each of its parts."""
         in_layers = [group for group in self.groups if not group.end]

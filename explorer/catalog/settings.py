@@ -11,7 +11,7 @@ from archmodels.presets import FFN, POOLS, PREFILL, SYSTEM_KNOBS, Partner, Prese
 from archmodels.presets.calibration import Calibration
 from archmodels.registry import OF_POOLS
 from archmodels.software.profile import SOFTWARE
-from archmodels.step.knobs import DEGREES, OF_AN_FFN_POOL
+from archmodels.step.knobs import DEGREES, EXPERT_CUT, OF_AN_FFN_POOL
 from explorer.catalog.preset_file import find_preset
 from explorer.catalog.profile_file import find_profile, names_a_file, running
 from explorer.inputs.errors import advice, refusal
@@ -21,7 +21,10 @@ from explorer.inputs.links import Links
 POOL_PRESETS = tuple(prefix + "preset" for prefix in POOLS)
 TITLES = {PREFILL: "a prefill pool", FFN: "an FFN pool"}
 # A row holds what these came to.
-ALWAYS_OF_POOL = {PREFILL: ("chips", *(x.name for x in DEGREES)), FFN: tuple(x.name for x in OF_AN_FFN_POOL)}
+ALWAYS_OF_POOL = {
+    PREFILL: ("chips", *(knob.name for knob in (*DEGREES, EXPERT_CUT))),
+    FFN: tuple(knob.name for knob in OF_AN_FFN_POOL),
+}
 
 
 def named_settings(given: Mapping[str, object], folder: Path = Path()) -> list[str]:

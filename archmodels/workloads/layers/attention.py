@@ -7,17 +7,19 @@ from typing import Literal, TypeAlias
 import torch
 from torch import Tensor
 
-from archmodels.tensors import Size, ceil_share, fixed_value
+from archmodels.dtypes import ACCUMULATOR_BYTES, HALF_BYTES
+from archmodels.tensors import Size, ceil_div, ceil_share, fixed_value, floor_div
 from archmodels.workloads.groups import EVEN, KvCache, Split, Weight, vectors
-from archmodels.workloads.layers.kind import Layer, Mixer, Sequences, Shard, connected
+from archmodels.workloads.layers.kind import Layer, Mixer, Sequences, Shard, connected, repeated
 from archmodels.workloads.layers.masks import SHARED_KV, Mask, chunked, masked
 from archmodels.workloads.model import Model
 from archmodels.workloads.operators import NORMED, Attention, Op, Operator, Transfer
-from archmodels.workloads.shapes import BIAS, GATE, ROTARY
+from archmodels.workloads.shapes import BIAS, GATE, ROTARY, VectorRecipe
 
 # Over each head's queries and keys, the same with no parameters, or with parameters for every head.
 QkNorm: TypeAlias = Literal["", "head", "plain", "all"]
 QUERIES, ATTENDED = "queries", "attended"  # tensors that pass between the parts of a mixer
+MERGE = VectorRecipe(ops=2, function="rearrange")  # a multiply and an add
 
 
 def gqa(
@@ -183,29 +185,68 @@ def attend(
 ) -> list[Op]:  # fmt: skip
     """`stored_share` is below 1 where keys and values are the same cached elements.
 
-    Chips that would hold copies of a KV head may share out the sequences instead, and swap heads for them.
+    Chips that would hold copies of a KV head may share out the sequences instead, and swap heads for them. Or they
+    each keep a part of every sequence, attend to it for all their heads, and merge the results.
     """
     sharers, own_heads = sharers_of(shard, each, kv_heads), shard.share(heads)
-    sizes = (ceil_share(each.number, sharers), own_heads * sharers, shard.share(kv_heads), key_dim)
+    pieces = pieces_of(shard, each, kv_heads)
+    sizes = (ceil_share(each.number, sharers), own_heads * sharers * pieces, shard.share(kv_heads), key_dim)
 
     def shape(queries: Tensor, keys: Tensor, causal: bool) -> Attention[Size]:
-        plain = shard.attention(*sizes, queries, keys, causal=causal, cached=each.caches)
+        own_keys = ceil_div(keys, pieces) if isinstance(pieces, Tensor) else keys
+        plain = shard.attention(*sizes, queries, own_keys, causal=causal, cached=each.caches)
         return plain._replace(
             value_dim=value_dim, kv_bytes=plain.kv_bytes * stored_share, latent=float(stored_share < 1)
         )
 
     ops = connected(mask(each, shape), (QUERIES,), ATTENDED)
+    if isinstance(pieces, Tensor):
+        ops += _merging(shard, each.rows * own_heads, pieces, key_dim, value_dim)
     if "kv_sharding" not in shard.designs or fixed_value(shard.designs["kv_sharding"]) == 0:
         return ops
     swapped = each.rows * own_heads * (key_dim + value_dim) / 2 * shard.operand_bytes * (sharers > 1)
     return [*ops, Transfer("swap_heads", "all-to-all", "tensor", swapped, repeats=2)]
 
 
+def _merging(shard: Shard, rows: Tensor, pieces: Tensor, key_dim: int, value_dim: int) -> list[Op]:
+    """Queries go to every piece. Each head's partial outputs come back with their softmax's sums, and are weighed."""
+    output_bytes = value_dim * shard.activation_bytes.clamp(min=HALF_BYTES) + ACCUMULATOR_BYTES
+    weighed = shard.vector(MERGE, rows * pieces, value_dim)
+    ops: list[Op] = [
+        Transfer("gather_queries", "all-gather", "cache", rows * pieces * key_dim * shard.operand_bytes),
+        Transfer("swap_outputs", "all-to-all", "cache", rows * pieces * output_bytes),
+        Operator(
+            "merge_outputs",
+            weighed._replace(output_bytes=weighed.output_bytes / pieces),
+            reads=(ATTENDED,),
+            writes=ATTENDED,
+        ),
+    ]
+    return repeated(ops, (pieces - 1).sign())
+
+
+def pieces_of(shard: Shard, each: Sequences, kv_heads: int) -> Size:
+    """Among which this attention is cut by its keys. A prompt's is not: it gathers what is cached before it."""
+    if shard.own.cache_cut is None or each.mode != "decode":
+        return 1.0
+    return cache_pieces(shard.own.cache_cut, shard.own.head_shards, kv_heads)
+
+
+def cache_pieces(cache_cut: Tensor, shards: Tensor, kv_heads: int) -> Tensor:
+    """How many chips with the same KV head each keep a different part of a sequence's cache."""
+    return (
+        cache_cut if fixed_value(cache_cut) == 1 else torch.minimum(cache_cut, floor_div(shards, kv_heads).clamp(min=1))
+    )
+
+
 def sharers_of(shard: Shard, each: Sequences, kv_heads: int) -> Tensor:
     by_batch = shard.designs.get("kv_sharding", each.number.new_zeros(1))
-    return batch_sharers(by_batch, shard.own.head_shards, kv_heads, each.number)
+    shards, cut = shard.own.head_shards, shard.own.cache_cut
+    return batch_sharers(
+        by_batch, shards, kv_heads * (1.0 if cut is None else cache_pieces(cut, shards, kv_heads)), each.number
+    )
 
 
-def batch_sharers(by_batch: Tensor, shards: Tensor, kv_heads: int, batch: Tensor) -> Tensor:
+def batch_sharers(by_batch: Tensor, shards: Tensor, kv_heads: Size, batch: Tensor) -> Tensor:
     """How many chips with the same KV head each keep the cache of different sequences."""
     return torch.where(by_batch > 0, torch.minimum(torch.floor(shards / kv_heads).clamp(min=1), batch), 1.0)

@@ -6,10 +6,16 @@ from functools import partial
 from archmodels.dtypes import ACCUMULATOR_BYTES
 from archmodels.tensors import ceil_div
 from archmodels.workloads.groups import REPLICATED, KvCache, Split, Weight, vectors
-from archmodels.workloads.layers.attention import SelfAttention, attend
+from archmodels.workloads.layers.attention import SelfAttention, attend, pieces_of
 from archmodels.workloads.layers.kind import Mixer, Sequences, Shard, repeated
 from archmodels.workloads.layers.masks import AttentionShape, mean_seen
-from archmodels.workloads.layers.sparse_attention import INDEX_BLOCK_QUERIES, TOP_K, last_seen, selected
+from archmodels.workloads.layers.sparse_attention import (
+    INDEX_BLOCK_QUERIES,
+    TOP_K,
+    gathered_candidates,
+    last_seen,
+    selected,
+)
 from archmodels.workloads.model import Model
 from archmodels.workloads.operators import ID_BYTES, NORMED, Op, Operator
 from archmodels.workloads.shapes import ROTARY
@@ -44,7 +50,8 @@ class BlockIndexer(Mixer):
     def _choice(self, shard: Shard, each: Sequences) -> list[Op]:
         """A block's best score is taken as the scores leave the matrix unit."""
         queries = ceil_div(each.queries, ceil_div(each.queries, INDEX_BLOCK_QUERIES))
-        rows, keys = queries * shard.share(self.heads), mean_seen(each)
+        pieces = pieces_of(shard, each, self.heads)  # the chips that have one of its heads share out its keys
+        rows, keys = queries * shard.share(self.heads), ceil_div(mean_seen(each), pieces)
         scores = shard.matmul(each.number, rows, keys, self.head_dim)._replace(
             weight_bytes=shard.kv_bytes,
             epilogue_ops=1.0,
@@ -56,7 +63,8 @@ class BlockIndexer(Mixer):
             input_bytes=ACCUMULATOR_BYTES, output_bytes=ID_BYTES * (self.top_blocks / blocks).clamp(max=1)
         )
         ops = [Operator("index_scores", scores, reads=("index_queries",)), Operator("index_top_k", best)]
-        return repeated(ops, each.queries / queries)
+        best_of_each = gathered_candidates(each.number * rows * blocks.clamp(max=self.top_blocks), pieces)
+        return [*repeated(ops, each.queries / queries), *best_of_each]
 
 
 @dataclass(frozen=True, kw_only=True)

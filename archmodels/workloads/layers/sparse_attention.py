@@ -12,7 +12,7 @@ from torch import Tensor
 from archmodels.dtypes import ACCUMULATOR_BYTES, HALF_BYTES
 from archmodels.tensors import Size, ceil_div, floor_div
 from archmodels.workloads.groups import REPLICATED, KvCache, State, Weight, vectors
-from archmodels.workloads.layers.attention import QUERIES, SelfAttention, attend, sharers_of
+from archmodels.workloads.layers.attention import QUERIES, SelfAttention, attend, pieces_of, sharers_of
 from archmodels.workloads.layers.kind import Mixer, Sequences, Shard, repeated
 from archmodels.workloads.layers.masks import SHARED_KV, AttentionShape, mean_seen
 from archmodels.workloads.layers.mla import LATENTS, Mla
@@ -49,6 +49,12 @@ def selected(each: Sequences, shape: AttentionShape, keys: Tensor, pool_keys: Te
         fresh_share=(pool_keys / (own_queries * keys)).clamp(max=1),
     )
     return Operator("sparse_attention", sparse)
+
+
+def gathered_candidates(picks: Tensor, pieces: Size) -> list[Op]:
+    """Where the cache is cut, each chip has picked among its own keys. All then learn the best of those picks."""
+    size_bytes = picks * pieces * (ID_BYTES + ACCUMULATOR_BYTES)
+    return [Transfer("gather_candidates", "all-gather", "cache", size_bytes)] * isinstance(pieces, Tensor)
 
 
 def last_seen(each: Sequences) -> Tensor:
@@ -105,7 +111,8 @@ class Indexer(Mixer):
         """In a prompt the chips of a tensor group share out the queries, and tell one another what they have picked."""
         own = each.queries if each.mode == "decode" else torch.as_tensor(shard.share(each.queries))
         sequences, blocks = ceil_div(each.number, sharers_of(shard, each, 1)), ceil_div(own, INDEX_BLOCK_QUERIES)
-        queries, keys = ceil_div(own, blocks), _entries(mean_seen(each), self.compression or 1)
+        queries, pieces = ceil_div(own, blocks), pieces_of(shard, each, 1)
+        keys = ceil_div(_entries(mean_seen(each), self.compression or 1), pieces)
         scores = shard.matmul(sequences, queries * self.heads, keys, self.head_dim)._replace(
             input_bytes=1.0,
             weight_bytes=index_key_cache(self.head_dim).element_bytes,
@@ -121,7 +128,8 @@ class Indexer(Mixer):
             Operator("index_top_k", best),
         ]
         picks = Transfer("gather_picks", "all-gather", "tensor", each.rows * keys.clamp(max=self.top_k) * ID_BYTES)
-        return [*repeated(ops, own / queries), *[picks] * (each.mode != "decode")]
+        best_of_each = gathered_candidates(sequences * queries * keys.clamp(max=self.top_k), pieces)
+        return [*repeated(ops, own / queries), *[picks] * (each.mode != "decode"), *best_of_each]
 
 
 @dataclass(frozen=True, kw_only=True)
