@@ -165,7 +165,7 @@ class Placed(NamedTuple):
             outcome = cost_batch(*replica)
         asked = verdict(plan_limits(replica.problem, self.plan, chips), chips)  # idle replicas need their chips too
         columns, run = first_verdict(asked, outcome.columns), outcome.run
-        if of_ffn := outcome.step.ffn_verdict:
+        if of_ffn := outcome.step.of_ffn:
             line = run.step.lines.index(POOL_LINE)
             working_j = run.step.energy_j[line] * run.schedule.runs[int(run.classes.of_line[line])]
             columns |= {FFN + name: each for name, each in (of_ffn | {"working_j": working_j}).items()}

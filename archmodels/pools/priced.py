@@ -108,7 +108,7 @@ def priced(workload: Workload, specs: Sequence[PoolSpec]) -> Columns:
             for place, spec in enumerate(specs)
             for name, value in (system.at(place).plan.resolved() | {"chips": sheets[place]["chips"]}).items()
         },
-        **({} if (count := problem.design.plan.microbatches) is None else {FFN + "microbatches": count}),
+        **({FFN + "microbatches": system.microbatches} if system.ffn else {}),
         "min_chips": torch.ceil(all_weight_bytes(traffic, work) / capacity_bytes).clamp(min=1),
         **{
             name: column if name in KNOWN_WHEN_INFEASIBLE else torch.where(feasible, column, math.nan)

@@ -31,13 +31,11 @@ def for_ffn_pool(degree: str, plan: Plan, plans: Plans) -> Tensor:
     return value > 0
 
 
-def for_any_count(degree: str, plan: Plan, plans: Plans) -> Tensor:
-    """Where the count is chosen too, over a wide range."""
-    work, value = plans.problem.work, getattr(plan, degree)
+def for_attention_pool(degree: str, plan: Plan, plans: Plans) -> Tensor:
+    """Where its count is chosen too, over a wide range."""
+    value = getattr(plan, degree)
     if degree == "expert_tensor_parallel":
         return value == plan.tensor_parallel
-    if degree == "pipeline_parallel":
-        return _is_fewest(value, work.layers) if plans.useful_stages is not None else _is_round(value, 1)
-    if degree == "tensor_parallel" and work.keeps_heads_whole:
+    if degree == "decode_context_parallel" or (degree == "tensor_parallel" and plans.problem.work.keeps_heads_whole):
         return value > 0
-    return _is_round(value, COARSE_BITS)
+    return _is_round(value, COARSE_BITS if degree in ("data_parallel", "tensor_parallel") else 1)

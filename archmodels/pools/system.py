@@ -40,6 +40,13 @@ class System(NamedTuple):
         found = self._replace(placed=tuple(all_placed))
         return found._replace(prompts=placed.columns()) if placed.pool.kind.prefix == PREFILL else found
 
+    @property
+    def microbatches(self) -> Tensor:
+        """Where there is an FFN pool."""
+        count = self.pools[0].design.plan.microbatches
+        assert count is not None
+        return count
+
     def at_microbatches(self, count: Tensor) -> "System":
         """Before the first pool is placed."""
         return self._replace(pools=(self.pools[0].at_microbatches(count), *self.pools[1:]))

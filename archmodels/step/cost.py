@@ -39,7 +39,7 @@ class StepCost(NamedTuple):
     tables: list[Costed]
     clocks: dict[str, Clock]  # by stage; empty where no design has a cap
     relay: Relay | None = None  # beside an FFN pool, as is the next
-    ffn_verdict: dict[str, Tensor] | None = None
+    of_ffn: dict[str, Tensor] | None = None  # that pool's verdict and load
 
 
 def step_cost(pool: Pool, work: Work, batches: Batching) -> StepCost:

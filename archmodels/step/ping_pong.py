@@ -14,7 +14,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from archmodels.tensors import fixed_value, largest, total
+from archmodels.tensors import ceil_div, fixed_value, largest, total
 from archmodels.workloads.groups import Place
 
 Shares = tuple[float, ...]  # of each place's time
@@ -64,7 +64,7 @@ def _on_stages(relay: Relay, *, changes_stage: bool) -> Tensor:
     """Layers go by in pairs. A pair that follows the same pair as an earlier one did takes as long as that one."""
     trips, tail = _trips(tuple(relay.attention_s), tuple(relay.ffn_s), relay.layers, relay.ffn_layers)
     behind, nothing = relay.microbatches - 1, torch.zeros_like(relay.latency_s)
-    rivals = (torch.ceil(relay.rounds / relay.ffn_stages - 1e-9) - 1) * relay.microbatches  # of the other rounds
+    rivals = (ceil_div(relay.rounds, relay.ffn_stages) - 1) * relay.microbatches  # of the other rounds
 
     def share_of(seconds: dict[Place, Tensor], shares: Shares) -> Tensor:
         return total([nothing, *(each * share for each, share in zip(seconds.values(), shares, strict=True) if share)])

@@ -241,6 +241,7 @@ class Side(NamedTuple):
     is_ffn: bool
     layers: tuple[int, ...]  # in which tokens cross to the FFN pool and back
     width: int  # of a token that crosses
+    tokens: Size  # of each sequence that do: more than 1 where guesses are checked
 
 
 class Work(NamedTuple):

@@ -47,9 +47,10 @@ def ffn_groups(work: Work) -> tuple[LayerGroup, ...]:
     return tuple(group for group in work.groups if group in run and isinstance(group.kind, Mlp) and not group.end)
 
 
-def _side(groups: tuple[LayerGroup, ...], *, is_ffn: bool) -> Side:
+def _side(work: Work, designs: Designs, groups: tuple[LayerGroup, ...], *, is_ffn: bool) -> Side:
     layers = tuple(sorted({layer for group in groups for layer in group.layers}))
-    return Side(is_ffn, layers, max(group.weights[0].inputs for group in groups))
+    tokens = designs["draft_tokens"] + 1 if work.draft_groups else 1.0
+    return Side(is_ffn, layers, max(group.weights[0].inputs for group in groups), tokens)
 
 
 def _is_sum(work: Work, op: Op) -> bool:
@@ -61,7 +62,7 @@ def _attention(workload: Workload, runs_prompts: bool, designs: Designs, own: As
     work = workload.build(designs, own)
     if not (away := ffn_groups(work)):  # a step with prompts
         return work
-    side, ops = _side(away, is_ffn=False), list[Op]()
+    side, ops = _side(work, designs, away, is_ffn=False), list[Op]()
     mixed = {layer for group in work.groups if group.kv_cache or group.state for layer in group.layers}
     for op in (*work.operators, *work.transfers):
         if op.layer_group and _is_sum(work, op):  # branches that ran in parallel and shared one now have one each
@@ -81,7 +82,7 @@ def _attention(workload: Workload, runs_prompts: bool, designs: Designs, own: As
 
 def _ffn(workload: Workload, designs: Designs, own: Assignment) -> Work:
     work = workload.build(designs, own)
-    side, ops = _side(here := ffn_groups(work), is_ffn=True), list[Op]()
+    side, ops = _side(work, designs, here := ffn_groups(work), is_ffn=True), list[Op]()
     for op in (*work.operators, *work.transfers):
         if op.layer_group and _is_sum(work, op):
             ops += repeated([op], len({*side.layers} & {*op.layer_group.layers}) / len(op.layer_group.layers))
