@@ -57,14 +57,16 @@ def through_s(relay: Relay) -> Tensor:
     means_s = [each / len(relay.ffn_layers) for each in (attention_s, total([*relay.ffn_s.values()]))]
     slowest_s, trip_s = largest(*means_s, relay.out_s, relay.back_s), total([*means_s, relay.out_s, relay.back_s])
     drain_s = torch.minimum((relay.microbatches - 1) * slowest_s, trip_s + 2 * relay.latency_s - slowest_s)
-    return seconds + (relay.stages - 1) * drain_s  # a stage hands on all its microbatches together
+    seconds = seconds + (relay.stages - 1) * drain_s  # a stage hands on all its microbatches together
+    # The rounds in all the stages share the FFN pool and the link.
+    layers_s = ceil_div(len(relay.ffn_layers), relay.ffn_stages) * largest(means_s[1], relay.out_s, relay.back_s)
+    return torch.maximum(seconds, relay.rounds * relay.microbatches * layers_s)
 
 
 def _on_stages(relay: Relay, *, changes_stage: bool) -> Tensor:
     """Layers go by in pairs. A pair that follows the same pair as an earlier one did takes as long as that one."""
     trips, tail = _trips(tuple(relay.attention_s), tuple(relay.ffn_s), relay.layers, relay.ffn_layers)
     behind, nothing = relay.microbatches - 1, torch.zeros_like(relay.latency_s)
-    rivals = (ceil_div(relay.rounds, relay.ffn_stages) - 1) * relay.microbatches  # of the other rounds
 
     def share_of(seconds: dict[Place, Tensor], shares: Shares) -> Tensor:
         return total([nothing, *(each * share for each, share in zip(seconds.values(), shares, strict=True) if share)])
@@ -76,7 +78,7 @@ def _on_stages(relay: Relay, *, changes_stage: bool) -> Tensor:
             for place, seconds in enumerate(visits):
                 first_s = (first_s if place and changes_stage else first_s.maximum(free_s[place])) + seconds
                 last_s = torch.maximum(last_s + seconds, first_s + behind * seconds)
-                free_s[place] = last_s + rivals * seconds if place else last_s
+                free_s[place] = last_s
                 if place % 2:
                     first_s, last_s = first_s + relay.latency_s, last_s + relay.latency_s
         return _Front(first_s - last_s, tuple(each - last_s for each in free_s)), last_s

@@ -1,8 +1,9 @@
 """Microbatches between two pools, event by event. Only the time of each visit is shared with the closed form."""
 
 import itertools
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from heapq import heappop, heappush
@@ -14,7 +15,9 @@ from torch import Tensor
 
 from archmodels.deployment.serving import Queue
 from archmodels.deployment.serving_steps import Replica, Steps
+from archmodels.step.layout import Layout
 from archmodels.step.ping_pong import Relay
+from archmodels.step.stage_cuts import stage_bounds
 from archmodels.workloads.groups import Place
 
 WARM_STEPS, TIMED_STEPS = 3, 6  # of a pipeline, whose rounds must first find their places
@@ -39,11 +42,14 @@ class _Stint:
 
 
 class PingPong:
-    """Of one design. A link or a stage of the FFN pool serves whatever comes first."""
+    """Of one design. A link or a stage of the FFN pool serves whatever comes first.
 
-    def __init__(self, relay: Relay) -> None:
+    `bounds` cut the attention pool into stages, as `stage_bounds` gives them.
+    """
+
+    def __init__(self, relay: Relay, bounds: Sequence[int]) -> None:
         self._microbatches, self._rounds = int(relay.microbatches), int(relay.rounds)
-        self._stages = _visits_by_stage(relay)
+        self._stages = _visits_by_stage(relay, bounds)
         self._events: list[tuple[float, int, Callable[[], None]]] = []
         self._now_s, self._numbers = 0.0, itertools.count()
         self._free_s: dict[tuple[str, int], float] = defaultdict(float)
@@ -113,19 +119,15 @@ def _by_layer(seconds: Mapping[Place, Tensor], layers: int, among: tuple[int, ..
     return found
 
 
-def _visits_by_stage(relay: Relay) -> list[list[Visit]]:
-    """Each pool's layers are cut into stages of about equal time."""
+def _visits_by_stage(relay: Relay, bounds: Sequence[int]) -> list[list[Visit]]:
     attention_s = _by_layer(relay.attention_s, relay.layers, tuple(range(relay.layers)))
     ffn_s = _by_layer(relay.ffn_s, relay.layers, relay.ffn_layers)
     out_s, back_s, latency_s = (float(each[0]) for each in (relay.out_s, relay.back_s, relay.latency_s))
 
-    def stages_of(seconds: NDArray[np.float64], count: Tensor) -> list[int]:
-        middles = (seconds.cumsum() - seconds / 2) / seconds.sum()
-        return [min(int(each * float(count)), int(count) - 1) for each in middles]
-
-    stages: list[list[Visit]] = [[] for _ in range(int(relay.stages))]
-    places = zip(stages_of(attention_s + ffn_s, relay.stages), stages_of(ffn_s, relay.ffn_stages), strict=True)
-    for layer, (here, there) in enumerate(places):
+    stages: list[list[Visit]] = [[] for _ in bounds[1:]]
+    for layer in range(relay.layers + 1):
+        here = sum(bound <= layer + 1 for bound in bounds[1:-1])
+        there = int(bisect_left(relay.ffn_layers, layer) * int(relay.ffn_stages) / len(relay.ffn_layers))
         visits, seconds = stages[here], attention_s[layer]
         if visits and visits[-1].resource[0] == "attention":  # the layer before sent nothing away
             seconds += visits.pop().seconds
@@ -134,6 +136,11 @@ def _visits_by_stage(relay: Relay) -> list[list[Visit]]:
             visits += [Visit(("out", there), out_s, latency_s), Visit(("ffn", there), ffn_s[layer])]
             visits.append(Visit(("back", there), back_s, latency_s))
     return stages
+
+
+def simulated_step_s(relay: Relay, layout: Layout) -> float:
+    """Under the best of the cuts that a plan may take."""
+    return min(PingPong(relay, bounds).step_s() for bounds in set(stage_bounds(layout, int(relay.stages), 1)))
 
 
 def played_out(queue: Queue) -> Queue:
@@ -145,7 +152,7 @@ def _played_out(replica: Replica, steps: Steps) -> Steps:
     if (relay := steps.cost.relay) is None:
         return steps
     closed_s = replica.step_s(steps, "decode") - replica.problem.design.stack["host_overhead_s"]
-    factor, classes = PingPong(relay).step_s() * steps.work.tokens_per_step / closed_s, steps.classes
+    factor, classes = simulated_step_s(relay, steps.held.layout) * steps.work.tokens_per_step / closed_s, steps.classes
     return steps._replace(
         classes=classes._replace(seconds=classes.seconds * (1 + (factor - 1) * classes.mask("decode")))
     )
