@@ -21,6 +21,7 @@ from explorer.sweep.goals import Goals
 
 DRAWS = 128
 MAX_CANDIDATES = 64 * DRAWS
+PIECES = 4  # of a chunk: in a draw every coefficient varies, so a design takes more memory than in a sweep
 INTERVAL = {"low": 0.05, "high": 0.95}  # quantiles
 DEVIATE_AT_AN_END = 1.645  # of a normal distribution
 
@@ -121,6 +122,7 @@ def _evaluate_draws(
     for places, scenario, codes in batches(designs, engine, copies=DRAWS, key=_one_profile_name):
         progress(done, len(designs))
         count, done = len(places) * DRAWS, done + len(places)
+        engine.max_designs = max(1, engine.designs_per_chunk(scenario) // PIECES)
         worlds = draw(scenario.preset, candidates, _one_profile(designs[places[0]]))
         estimates = {name: each[kept].repeat(len(places)) for name, each in worlds.items()}
         columns = engine.evaluate(scenario, estimates | codes, count)  # a coefficient that was given is not drawn

@@ -167,6 +167,10 @@ def plot(
 def report(
     folder: RunFolder,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="[default: DIR/report.html]")] = None,
+    budget_s: Annotated[
+        float | None,
+        typer.Option("--budget", metavar="SECONDS", help="The time for breakdowns and confidence.  [default: 18]"),
+    ] = None,
     trust_code: TrustCode = False,
     as_json: Json = False,
 ) -> None:
@@ -174,7 +178,7 @@ def report(
     from explorer.report.page import write_report
     from explorer.results.record import Record
 
-    _print_path(write_report(Record(user_path(folder), trust_code), out and user_path(out)), as_json)
+    _print_path(write_report(Record(user_path(folder), trust_code), out and user_path(out), budget_s), as_json)
 
 
 def _print_path(path: Path, as_json: bool) -> None:

@@ -9,7 +9,8 @@ Span = tuple[float, float]
 Points = NDArray[np.float64]  # [N, 2]
 
 NEIGHBOURS = 40  # that frame a front with no extent of its own
-MIN_FRONT_SHARE = 1 / 3  # of each axis, which a real chip or a constraint's line must leave to the front
+MIN_FRONT_SHARE = 1 / 3  # of each axis, which a real chip or a far limit must leave to the front
+LIMIT_IN_VIEW_RATIO = 10  # a limit within this factor of the front is in view, however tight the front is
 MARGIN_SHARE = 0.07
 
 
@@ -27,6 +28,10 @@ def frame_of(front: Points, others: Points, chips: Points, bounds: Sequence[Sequ
         distances = np.linalg.norm((rivals - core.mean(axis=0)) / np.ptp(rivals, axis=0).clip(min=1e-12), axis=1)
         core = np.concatenate([core, rivals[distances.argsort()[:NEIGHBOURS]]])
     low, high = core.min(axis=0), core.max(axis=0)
+    for axis, values in enumerate(bounds):
+        least, most = front[:, axis].min() / LIMIT_IN_VIEW_RATIO, front[:, axis].max() * LIMIT_IN_VIEW_RATIO
+        near = scaled(np.reshape([(value, value) for value in values if least <= value <= most], (-1, 2)))[:, axis]
+        low[axis], high[axis] = near.min(initial=low[axis]), near.max(initial=high[axis])
     # A lone value gets a tenth either way.
     extent = np.where(high > low, high - low, np.where(is_log | (low == 0), 0.2, 0.2 * np.abs(low)))
     room = extent / MIN_FRONT_SHARE

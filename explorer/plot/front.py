@@ -17,7 +17,17 @@ from numpy.typing import ArrayLike
 from explorer.plot.files import save_figure
 from explorer.plot.framing import Points, Span, frame_of
 from explorer.plot.labels import Label, place_labels
-from explorer.plot.marks import COLOURS, NEUTRAL_COLOUR, draw_bounds, draw_cloud, draw_fronts, family_styles, legend_key
+from explorer.plot.marks import (
+    COLOURS,
+    NEUTRAL_COLOUR,
+    draw_bounds,
+    draw_cloud,
+    draw_fronts,
+    draw_presets,
+    family_styles,
+    is_real_chip,
+    legend_key,
+)
 from explorer.plot.scales import Scale
 
 
@@ -58,6 +68,7 @@ def front_figure(
     best = _points(front, across, up, lambda rows: _group_names(rows, split_by))
     real_chips = real_chips.drop_duplicates(["preset", x, y], ignore_index=True)
     chips = _points(real_chips, across, up, lambda rows: _chip_names(rows, [*split_by, *settings]))
+    chips["is_real"] = [is_real_chip(real_chips["preset"][place]) for place in chips.index]
     ids = _points(
         front.head(0) if named is None else named, across, up, lambda rows: "#" + rows["design_id"].astype(str)
     )
@@ -67,7 +78,14 @@ def front_figure(
         limits = [given or span for given, span in zip(limits, framed, strict=True)]
     across, up = (scale.between(*span) if span else scale for scale, span in zip((across, up), limits, strict=True))
     if outside := list(dict.fromkeys(chips.drop(_inside(chips, limits).index)["tag"].str.replace("\n", " "))):
-        note = f"{note}\nReal chips outside the frame: {'; '.join(outside)}.".strip()
+        note = f"{note}\nPresets outside the frame: {'; '.join(outside)}.".strip()
+    if far := [
+        f"{name} {value:g}"
+        for name, values, span in zip((x, y), cuts, limits, strict=True)
+        for value in values
+        if span and not span[0] <= value <= span[1]
+    ]:
+        note = f"{note}\nLimits outside the frame: {'; '.join(far)}.".strip()
     chips, ids = _inside(chips, limits), _inside(ids, limits)
     styles = family_styles({*designs["family"], *best["family"], *chips["family"]})
 
@@ -111,13 +129,8 @@ def front_figure(
     axes.set(**{name: span for name, span in zip(("xlim", "ylim"), limits, strict=True) if span})
     key += draw_bounds(axes, cuts)
     if not chips.empty:
-        colours = ["white" if grey else styles[family].colour for family in chips["family"]]
-        axes.scatter(
-            chips["x"], chips["y"], s=190, marker="*", c=colours, edgecolors="black", linewidths=0.8, zorder=3.5
-        )
-        # The outline again, on top: a star is then seen in a dense front, and hides none of it.
-        axes.scatter(chips["x"], chips["y"], s=190, marker="*", fc="none", ec="black", lw=1.1, zorder=5)
-        key.append(legend_key("real chip", "*", "white", edge="black", size_pt=12))
+        colours = chips["family"].map(lambda family: "white" if grey else styles[family].colour)
+        key += draw_presets(axes, chips, colours)
     if key:
         axes.legend(handles=key, loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False, fontsize=9)
     else:

@@ -1,5 +1,6 @@
 """Names points so that no name covers another, a named point or the edge of the axes."""
 
+import textwrap
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from matplotlib.transforms import Bbox
 from numpy.typing import NDArray
 
 MARKER_RADIUS_PT = 7
+MAX_LETTERS = 32  # on a line, so that a name fits on one side of its point or the other
 GAPS_PT = (8, 20, 34, 50, 70, 95)
 ANGLES = np.radians([30, 0, -30, 150, 180, 210, 90, -90, 60, 120, -60, 240])  # in order of preference
 DIRECTIONS = np.column_stack([np.cos(ANGLES), np.sin(ANGLES)])
@@ -34,7 +36,7 @@ def place_labels(axes: Axes, labels: Sequence[Label], *, avoid: NDArray[np.float
     for label, anchor in zip(labels, anchors, strict=True):
         point = (label.x, label.y)
         name = axes.annotate(
-            label.text,
+            "\n".join(textwrap.fill(line, MAX_LETTERS) for line in label.text.splitlines()),
             point,
             xytext=(0, 0),
             textcoords="offset points",
@@ -51,7 +53,9 @@ def place_labels(axes: Axes, labels: Sequence[Label], *, avoid: NDArray[np.float
                 # The box touches the end of the ray with its nearest side or corner.
                 centre = anchor + direction * gap_pt * pixels_per_pt + np.sign(np.round(direction, 3)) * half
                 box = Bbox([centre - half, centre + half])
+                # The legend lies just past the right edge.
                 clashes = box.count_overlaps(taken) + (axes.bbox.count_contains(box.corners()) < 4)
+                clashes += len(taken) * (box.x1 > axes.bbox.x1)
                 if gap_pt == GAPS_PT[0]:  # with no leader, it would be read as the name of any other point this near
                     clashes += box.padded(1.5 * gap_pt * pixels_per_pt).count_contains(anchors) > 1
                 foot = anchor + direction * MARKER_RADIUS_PT * pixels_per_pt  # a leader must not start on another star

@@ -16,10 +16,11 @@ from matplotlib.lines import Line2D
 from matplotlib.typing import LineStyleType
 
 from archmodels.metrics import METRICS
+from explorer.catalog.shipped import shipped
 
 COLOURS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")  # Okabe and Ito's
 MARKERS = ("o", "s", "^", "D", "v", "P", "X")
-DASHES: tuple[LineStyleType, ...] = ("-", "--", ":", "-.")
+DASHES: tuple[LineStyleType, ...] = ("-", "--", ":", "-.", (0, (8, 2)), (0, (6, 1.5, 1, 1.5, 1, 1.5)))
 FAMILY_ORDER = ("tsp", "tpu", "davinci", "gpu", "systolic", "mesh")  # so that a family looks the same in every picture
 REJECTED_COLOUR = "0.82"
 NEUTRAL_COLOUR = "0.35"
@@ -38,6 +39,24 @@ def family_styles(families: set[str]) -> dict[str, MarkStyle]:
     order = [*FAMILY_ORDER, *sorted(families.difference(FAMILY_ORDER))]
     every = zip(order, itertools.cycle(COLOURS), itertools.cycle(MARKERS))
     return {family: MarkStyle(colour, marker) for family, colour, marker in every if family in families}
+
+
+def is_real_chip(preset: str) -> bool:
+    """Any other preset is a user's file, which nobody need have built."""
+    return any(entry["name"] == preset for entry in shipped("presets"))
+
+
+def draw_presets(axes: Axes, chips: pd.DataFrame, colours: pd.Series) -> list[Line2D]:
+    """Real chips as stars, and a user's own presets as hexagons."""
+    key = []
+    for is_real, label, marker, size_pt in ((True, "real chip", "*", 13.8), (False, "preset file", "h", 11)):
+        if len(own := chips[chips["is_real"] == is_real]):
+            shape: dict[str, Any] = {"s": size_pt**2, "marker": marker, "ec": "black"}
+            axes.scatter(own["x"], own["y"], c=colours[own.index].tolist(), lw=0.8, zorder=3.5, **shape)
+            # The outline again, on top: the mark is then seen in a dense front, and hides none of it.
+            axes.scatter(own["x"], own["y"], fc="none", lw=1.1, zorder=5, **shape)
+            key.append(legend_key(label, marker, "white", edge="black", size_pt=size_pt - 2))
+    return key
 
 
 def legend_key(label: str, marker: str, colour: str, *, edge: str = "white", size_pt: float = 8) -> Line2D:
@@ -114,12 +133,17 @@ def draw_fronts(
     def keys(names: list[str], style_of: Callable[[str], dict[str, Any]]) -> list[Line2D]:
         # Too many to name: an even sample shows how the colours run.
         shown = names[:: max(math.ceil(len(names) / MAX_NAMED_GROUPS), 1)]
-        return [Line2D([], [], label=textwrap.fill(name, 30) or "Pareto front", **style_of(name)) for name in shown]
+        return [Line2D([], [], label=_folded(name) or "Pareto front", **style_of(name)) for name in shown]
 
     key = keys([hue for hue in hues if hue], lambda hue: {"color": colour_of[hue]})
     if axes.lines and (any(tags) or not key):
         key += keys(tags, lambda tag: {"color": NEUTRAL_COLOUR, "linestyle": dashes_of[tag]})
     return key
+
+
+def _folded(name: str) -> str:
+    """Between its pairs where it can be, and not within one."""
+    return "\n".join(textwrap.fill(pair, 30) for pair in name.split(", ")) if len(name) > 30 else name
 
 
 def _natural_order(name: str) -> list[float | str]:

@@ -15,6 +15,7 @@ from explorer.plot.front import draw_front
 from explorer.results.bounds import bounds_of
 from explorer.results.front import evenly_spaced
 from explorer.results.objectives import find_column, find_number_column
+from explorer.results.pair_fronts import objective_of
 from explorer.results.record import Record
 from explorer.results.sql import quoted, select
 
@@ -49,24 +50,21 @@ def draw_run(record: Record, view: View, out: Path | None) -> Path:
     one_of(out.suffix.removeprefix("."), FORMATS, what="picture format", place=str(out))
 
     ranked = [objective.column for objective in record.objectives]
-    shade = color or (next(name for name in ranked if name not in (x, y)) if len(ranked) > 2 else None)
+    shade = color or next((name for name in ranked if name not in (x, y) and {x, y} < set(ranked)), None)
     shown = list(dict.fromkeys([x, y, shade or x, "design_id", "family", "preset", *record.group_by]))
     drawable = f"feasible AND {quoted(x)} IS NOT NULL AND {quoted(y)} IS NOT NULL"
     for column, span in zip((x, y), limits, strict=True):
         drawable += f" AND {quoted(column)} BETWEEN {span[0]!r} AND {span[1]!r}" if span else ""
     cloud = _sample(record, list(dict.fromkeys([*shown, "meets_constraints"])), drawable)
-    front = record.front.to_pandas()
+    front, note = _front_of(record, x, y)
     if cloud.empty and not front.empty:
         cause = "inside those limits. They are in the columns' own units" if any(limits) else "Choose other columns"
         raise refusal(
             str(record.store.path), f"no feasible design has both {x} and {y}{'.' * (not any(limits))} {cause}."
         )
     real_chips = record.real_chips()
-    note = why_empty(record) if front.empty else ""
-    if not front.empty and not set(ranked) <= {x, y} and not (len(ranked) > 2 and {x, y} <= set(ranked)):
-        note = (
-            f"The marked front is the sweep's own ({', '.join(map(str, record.objectives))}), not that of these axes."
-        )
+    if lacking := len(front) - len(front.dropna(subset=[x, y])):
+        note += f"\n{lacking:,} of the front's {len(front):,} designs lack {x} or {y}, and are not drawn."
     draw_front(
         cloud=cloud,
         front=front[shown].dropna(subset=[x, y]),
@@ -80,13 +78,29 @@ def draw_run(record: Record, view: View, out: Path | None) -> Path:
         shade=shade,
         shades_cloud=bool(color),
         settings=record.varied_settings,
-        note=note,
+        note=note.strip(),
         bounds=bounds_of(record.sweep["constraints"]),
         limits=limits,
         frames_front=frame == "front",
         named=_named(record, front, view.labels, x, y),
     )
     return out
+
+
+def _front_of(record: Record, x: str, y: str) -> tuple[pd.DataFrame, str]:
+    """That of the axes, unless they are the sweep's own or one is better neither way. Also a note that says which."""
+    if not len(record.front):
+        return record.front.to_pandas(), why_empty(record)
+    if {x, y} <= {*_choose_axes(record, None, None), *(objective.column for objective in record.objectives)}:
+        return record.front.to_pandas(), ""
+    own, objectives = ", ".join(map(str, record.objectives)), [objective_of(record, name) for name in (x, y)]
+    ranked = list(dict.fromkeys(filter(None, objectives)))
+    if not all(objectives) or record.sweep.get("keep") == "front" or not len(front := record.rank(ranked)):
+        return record.front.to_pandas(), f"The marked front is the sweep's own ({own}), not that of these axes."
+    return (
+        front.to_pandas(),
+        f"The marked front is that of these axes ({', '.join(map(str, ranked))}), not the sweep's.",
+    )
 
 
 def _checked(span: Span | None, name: str) -> Span | None:

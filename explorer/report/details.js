@@ -6,11 +6,12 @@ const PARTS = [
   ["area_by_component_mm2", "Area of one chip", "mm²"],
   ["cost_by_component_usd", "Cost of the system", "USD"],
 ];
+const BUSY_SHARE = 0.9; // of an operator's time, below which its unit's own time is given too
 const HEADLINE = ["bottleneck", "software_share", "utilization", "chips", "power_w", "front_chance", "feasible_chance"];
 
 function showDetails(report, design) {
   const { row } = design;
-  const role = { front: "on the front", other: "off the front", real: "not one of the run's designs" }[design.role];
+  const role = isPreset(design) ? "not one of the run's designs" : `${design.role === "front" ? "on" : "off"} the sweep's front`;
   const command = `archsweep explain ${report.folder} ${row.design_id}`;
   const known = (names) => distinct(names).filter((name) => row[name] != null);
   const pairs = (names) =>
@@ -26,14 +27,16 @@ function showDetails(report, design) {
     element("h3", {}, report.nameOf(design)),
     hint(`${row.preset} (${row.family}), ${role}${row.meets_constraints ? "" : "; it breaks a constraint"}`),
     pairs([...report.ranked, ...report.derived, ...HEADLINE]),
-    ...(design.trust ?? []).map(hint),
-    ...settings("Knobs that the sweep varies", report.swept[row.preset]),
-    ...settings("Chosen by auto", report.automatic[row.preset]),
-    ...Object.entries(design.breakdown ?? {}).flatMap(([label, breakdown]) => breakdownOf(report, label, breakdown)),
-    element("h4", {}, design.breakdown ? "Every column" : "This report does not hold its breakdown."),
+    ...design.trust.map((note) => hint(withDram(design, note))),
+    ...settings("Knobs that the sweep varies", report.knobs[row.preset].given),
+    ...settings("Given, or chosen by auto", report.knobs[row.preset].either),
+    ...settings("Chosen by auto", report.knobs[row.preset].chosen.filter((name) => row[name] !== 1)),
+    ...Object.entries(design.breakdown ?? {}).flatMap(([label, breakdown]) => breakdownOf(report, design, label, breakdown)),
+    design.breakdown ? "" : hint("This report does not hold its breakdown."),
+    element("h4", {}, "Every column"),
     folded("Results and spec sheet", names(false)),
     folded("Knobs", names(true)),
-    design.role === "real" ? "" : element("code", {}, command),
+    isPreset(design) ? "" : element("code", {}, command),
   );
   byId("details").scrollTop = 0;
 }
@@ -44,24 +47,35 @@ function withInterval(report, design, name) {
   return element("td", { className: "value" }, value, interval);
 }
 
-function breakdownOf(report, label, breakdown) {
+function breakdownOf(report, design, label, breakdown) {
   const heading = (title) => element("h4", {}, label ? `${label}: ${title}` : title);
   const sum = (values) => values.reduce((total, value) => total + value, 0);
   const totalSeconds = sum(Object.values(breakdown.latency_by_unit_s));
+  const headers = [element("th", { className: "words" }, "operator"), "limited by", "time", "share"];
   const operators = [...breakdown.operators]
-    .sort((a, b) => (a.kind === null) - (b.kind === null) || b.latency_s - a.latency_s)
-    .map((operator) => {
-      const name = words(operator.name);
-      const tile = Object.entries(operator.tile ?? {}).map((size) => size.join("="));
-      if (tile.length) name.append(element("small", {}, `tile ${tile.join(" ")}`));
-      const unit = element("td", { title: report.units[operator.unit] ?? "" }, operator.unit ?? "");
-      return [name, unit, report.quantity(operator.latency_s, "s"), shareCell(operator.latency_s / totalSeconds)];
+    .sort((a, b) => !a[1] - !b[1] || b[3] - a[3]) // the line that holds all others has no unit, and comes last
+    .map(([title, unit, tile, seconds, busySeconds]) => {
+      const name = words(title);
+      if (tile) name.append(element("small", {}, `tile ${Object.entries(tile).map((size) => size.join("=")).join(" ")}`));
+      const limit = limitOf(report, design, unit, seconds, busySeconds);
+      return [name, limit, report.quantity(seconds, "s"), shareCell(seconds / totalSeconds)];
     });
   const parts = PARTS.flatMap(([key, title, unit]) => {
     const entries = Object.entries(breakdown[key]).sort((a, b) => b[1] - a[1]);
     const total = sum(entries.map(([, value]) => value));
-    const rows = entries.map(([name, value]) => [words(name), report.quantity(value, unit), shareCell(value / total)]);
+    const rows = entries.map(([name, value]) => [words(withDram(design, name)), report.quantity(value, unit), shareCell(value / total)]);
     return [heading(`${title}: ${report.quantity(total, unit)}`), table(rows)];
   });
-  return [heading("Time by operator"), table(operators), ...parts];
+  return [heading("Time by operator"), table(operators, headers), ...parts];
+}
+
+/** A unit that is busy for under half of an operator's time does not limit it. */
+function limitOf(report, design, unit, seconds, busySeconds) {
+  if (!unit) return "";
+  const [name, isBusy] = [withDram(design, unit), unit === "latency" || busySeconds >= seconds / 2];
+  const cell = element("td", { title: report.units[isBusy ? unit : "latency"] ?? "" }, isBusy ? name : "latency");
+  if (unit !== "latency" && busySeconds < BUSY_SHARE * seconds) {
+    cell.append(element("small", {}, `${name} busy ${report.quantity(busySeconds, "s")}`));
+  }
+  return cell;
 }

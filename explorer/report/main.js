@@ -2,22 +2,27 @@
 
 const MIN_SEEN_PX = 150; // of the details panel's head, without which it is scrolled to
 
-Report.open().then((report) => {
-  function choose(design, scroll = false) {
-    const { top } = byId("details").getBoundingClientRect();
-    const isInView = top > -MIN_SEEN_PX && top < innerHeight - MIN_SEEN_PX;
+Report.open().then(async (report) => {
+  function choose(design) {
     showDetails(report, design);
-    ringInChart(design);
-    highlightInTable(design);
-    if (scroll && !isInView) byId("details").scrollIntoView({ behavior: "smooth", block: "nearest" });
+    chart.ring(design);
+    list.highlight(design);
+  }
+  function open(design) {
+    choose(design);
+    const { top } = byId("details").getBoundingClientRect();
+    if (top < -MIN_SEEN_PX / 4 || top > innerHeight - MIN_SEEN_PX) byId("details").scrollIntoView({ block: "start" });
   }
   showSummary(report);
-  const ringInChart = startPareto(report, choose);
-  const highlightInTable = startTable(report, choose);
+  showBest(report, open);
+  const list = startTable(report, open);
+  const chart = await startPareto(report, open, list.show);
   showImportance(report);
   showProgress(report);
   showRuledOut(report);
   startParallel(report);
-  if (report.designs.length) choose(report.designs[0]);
+  const first = bestOf(report, report.front, report.objectives[0]) ?? report.designs.find((design) => !isPreset(design));
+  byId("details").hidden = !first;
+  if (first) choose(first);
   document.body.dataset.ready = "true";
 });

@@ -1,6 +1,7 @@
-// Marks as they lie on the screen: which one the pointer means, and where a real chip's name has room.
+// Marks as they lie on the screen: which one the pointer means, and where a name has room.
 
 const REACH_PX = 12;
+const STAR_MIDDLE_PX = 5;
 const NAME_PX = { letter: 7, line: 18 };
 const NAME_GAPS_PX = [14, 30, 50, 75, 105, 140];
 const NAME_SIDES = [[1, -1], [1, 0], [1, 1], [-1, -1], [-1, 0], [-1, 1], [0, -1], [0, 1]];
@@ -15,10 +16,10 @@ function screenOf(chart) {
   return { box, pixels };
 }
 
-/** A solid mark under the pointer comes first, unless the pointer is on a star's very centre. Then comes a star. */
+/** A star's middle comes first, then a solid mark under the pointer, then the rest of a star. */
 function handicapPx({ meta: role, marker }, distance) {
   if (role === "other" || distance > marker.size / 2 + 1) return 2 * REACH_PX;
-  return role === "front" ? 0 : distance <= 1.5 ? 1 : MARK_PX.front;
+  return role === "front" ? 0 : distance <= STAR_MIDDLE_PX ? -REACH_PX : MARK_PX.front;
 }
 
 /** Plotly picks the nearest centre, which is often a faint dot hidden under the mark that was meant. */
@@ -51,40 +52,30 @@ function pickMarks(chart, open) {
   };
 }
 
-/** Names the stars so that no name covers another, and again after each zoom or resize. */
-function nameChips(chart, report, x, y, open) {
-  let named = [];
-  function place() {
-    const { box, pixels } = screenOf(chart);
-    const inside = ([left, top, right = left, bottom = top]) => left >= 0 && top >= 0 && right <= box.width && bottom <= box.height;
-    const stars = report.real.filter(({ row }) => row[x] != null && row[y] != null && inside(pixels(row[x], row[y])));
-    const centres = stars.map(({ row }) => pixels(row[x], row[y]));
-    const taken = centres.map(([across, down]) => around(across, down, MARK_PX.real / 2, MARK_PX.real / 2));
-    const solid = report.front.map(({ row }) => around(...pixels(row[x], row[y]), MARK_PX.front / 2, MARK_PX.front / 2));
-    named = [];
-    const annotations = stars.flatMap((design, number) => {
-      const [text, [across, down]] = [report.chipLabel(design), centres[number]];
-      const [halfWidth, halfHeight] = [(text.length * NAME_PX.letter) / 2 + 4, NAME_PX.line / 2];
-      const spots = NAME_GAPS_PX.flatMap((gap) =>
-        NAME_SIDES.map(([right, below]) => {
-          const [ax, ay] = [right * (gap + halfWidth), below * (gap + halfHeight)];
-          return { ax, ay, box: around(across + ax, down + ay, halfWidth, halfHeight) };
-        }),
-      );
-      // A name with no room is left to the hover, and to the buttons under the chart.
-      const spot = spots.find(({ box }) => inside(box) && ![...taken, ...solid].some((other) => overlap(box, other)));
-      if (!spot) return [];
-      taken.push(spot.box);
-      named.push(design);
-      const at = { x: alongAxis(chart.layout.xaxis, design.row[x]), y: alongAxis(chart.layout.yaxis, design.row[y]) };
-      const look = { font: { size: 12 }, bgcolor: "#fffc", borderpad: 0, arrowhead: 0, arrowwidth: 0.8, standoff: 8 };
-      return [{ ...at, ...look, text: inert(text), ax: spot.ax, ay: spot.ay, captureevents: true }];
-    });
-    Plotly.relayout(chart, { annotations });
-  }
-  chart.on("plotly_relayout", (change) => "annotations" in change || place());
-  chart.on("plotly_clickannotation", ({ index }) => open(named[index]));
-  place();
+/** Plotly's annotations for `names`, each of a design and a text, so that none covers another or leaves the frame. */
+function placeNames(chart, names, front, x, y) {
+  const { box, pixels } = screenOf(chart);
+  const inside = ([left, top, right = left, bottom = top]) => left >= 0 && top >= 0 && right <= box.width && bottom <= box.height;
+  const centreOf = ({ row }) => (row[x] == null || row[y] == null ? [NaN, NaN] : pixels(row[x], row[y]));
+  const boxOf = (design, size) => around(...centreOf(design), size / 2, size / 2);
+  const taken = [...names.map(({ design }) => boxOf(design, MARK_PX.real)), ...front.map((design) => boxOf(design, MARK_PX.front))];
+  const ruler = Object.assign(document.createElement("canvas").getContext("2d"), { font: `12px ${PLOT_FONT.family}` });
+  return names.filter(({ design }) => inside(centreOf(design))).flatMap(({ design, text }) => {
+    const [[across, down], halfWidth, halfHeight] = [centreOf(design), ruler.measureText(text).width / 2 + 4, NAME_PX.line / 2];
+    const spots = NAME_GAPS_PX.flatMap((gap) =>
+      NAME_SIDES.map(([right, below]) => {
+        const [ax, ay] = [right * (gap + halfWidth), below * (gap + halfHeight)];
+        return { ax, ay, box: around(across + ax, down + ay, halfWidth, halfHeight) };
+      }),
+    );
+    // A name with no room is left to the hover, and to the buttons under the chart.
+    const spot = spots.find(({ box }) => inside(box) && !taken.some((other) => overlap(box, other)));
+    if (!spot) return [];
+    taken.push(spot.box);
+    const at = { x: alongAxis(chart.layout.xaxis, design.row[x]), y: alongAxis(chart.layout.yaxis, design.row[y]) };
+    const look = { font: { size: 12 }, bgcolor: "#fffc", borderpad: 0, arrowhead: 0, arrowwidth: 0.8, standoff: 8 };
+    return [{ ...at, ...look, name: String(design.place), text: inert(text), ax: spot.ax, ay: spot.ay, captureevents: true }];
+  });
 }
 
 const around = (x, y, halfWidth, halfHeight) => [x - halfWidth, y - halfHeight, x + halfWidth, y + halfHeight];

@@ -14,23 +14,24 @@ from plotly.offline import get_plotlyjs
 
 from explorer.inputs.errors import refusal
 from explorer.inputs.paths import write_output
+from explorer.progress import working
 from explorer.report.content import content_of
 from explorer.results.record import Record
 
-MAX_BYTES = 14_000_000
-DESIGN_LIMITS = (5000, 1500, 400, 100)  # tried in turn, for runs with very many columns or workloads
-SCRIPTS = ("common", "details", "axes", "marks", "pareto", "table", "knobs", "outcome", "main")
+BUDGET_S = 18.0
+SCRIPTS = ("common", "details", "axes", "marks", "groups", "traces", "pareto", "table", "knobs", "outcome", "main")
 
 
-def write_report(record: Record, out: Path | None) -> Path:
+@working("report")
+def write_report(record: Record, out: Path | None, budget_s: float | None = None) -> Path:
+    """No analysis is begun after `budget_s`, and the page says what that left out."""
     out = record.store.path / "report.html" if out is None else out
     if out.suffix.lower() not in (".html", ".htm"):
         raise refusal(str(out), "a report's name must end in .html")
-    for max_designs in DESIGN_LIMITS:
-        page = _page(content_of(record, max_designs)).encode(errors="replace")
-        if len(page) <= MAX_BYTES:
-            break
-    write_output(out, page)
+    budget_s = BUDGET_S if budget_s is None else budget_s
+    if not budget_s >= 0:
+        raise refusal("budget", f"give 0 or more seconds, not {budget_s:g}.")
+    write_output(out, _page(content_of(record, budget_s)))
     return out
 
 

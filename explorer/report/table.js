@@ -1,17 +1,20 @@
-// The front as a sortable table, and as a CSV file.
+// The marked front as a sortable table, and as a CSV file.
 
 const MAX_TABLE_ROWS = 1000;
 
-/** Returns the function that highlights a design. */
+/** Returns the functions that show a front and highlight a design. */
 function startTable(report, choose) {
   const preset = byId("table-preset");
-  let [designs, sorted, chosen, lines] = [report.front, null, null, new Map()];
+  let [front, designs, sorted, chosen, lines] = [null, [], null, null, new Map()];
 
   function fill() {
-    designs = report.front.filter(({ row }) => !preset.selectedIndex || row.preset === preset.value);
-    if (sorted) designs.sort(orderBy(sorted));
+    designs = front.designs.filter(({ row }) => !preset.selectedIndex || row.preset === preset.value);
     const telling = report.differing([...report.group_by, "preset", "bottleneck", ...report.derived, ...report.varied], designs);
-    const names = distinct(["design_id", ...report.ranked, "front_chance", ...telling]).filter((n) => report.column.has(n));
+    const firstWith = (name) => designs.findIndex(({ row }) => row[name] != null);
+    telling.sort((a, b) => firstWith(a) - firstWith(b)); // the knobs of the first rows' family come first
+    if (sorted) designs.sort(orderBy(sorted.name, sorted.sign));
+    const leading = [...front.goals.map(({ column }) => column), ...report.ranked, ...(front.isOwn ? ["front_chance"] : [])];
+    const names = distinct(["design_id", ...leading, ...telling]).filter((name) => designs.some(({ row }) => row[name] != null));
     const line = (design) => {
       const cells = names.map((name) => element("td", {}, report.shown(design, name)));
       const onkeydown = (event) => onRowKey(event, () => choose(design, true));
@@ -21,31 +24,40 @@ function startTable(report, choose) {
     lines = new Map(designs.slice(0, MAX_TABLE_ROWS).map((design) => [design, line(design)]));
     const head = element("thead", {}, element("tr", {}, ...names.map(header)));
     byId("front").replaceChildren(head, element("tbody", {}, ...lines.values()));
+    byId("front").parentNode.scrollTop = 0;
     makeTabStop(lines.get(chosen) ?? lines.values().next().value);
+    const cut = designs.length > MAX_TABLE_ROWS ? ` The first ${count(MAX_TABLE_ROWS)} rows are listed; the CSV has all.` : "";
+    byId("table-hint").replaceChildren(designs.length > 1 ? `Click a heading to sort, or a row to open it.${cut}` : "");
   }
 
   function header(name) {
     const sign = sorted?.name === name ? sorted.sign : 0;
     const onclick = ({ currentTarget: { cellIndex } }) => {
-      sorted = { name, sign: -sign || 1 };
+      sorted = { name, sign: -sign || signOf(report.column.get(name).better) }; // the best first
       fill();
-      byId("front").querySelectorAll("th button")[cellIndex].focus();
+      byId("front").querySelectorAll("th button")[cellIndex].focus({ preventScroll: true });
     };
     const cell = element("th", { title: report.column.get(name).meaning, onclick }, element("button", { type: "button" }, name));
     if (sign) cell.setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
     return cell;
   }
 
-  fillSelect(preset, ["all", ...distinct(report.front.map(({ row }) => row.preset))]);
   preset.addEventListener("change", fill);
-  fill();
-  const cut = designs.length > MAX_TABLE_ROWS ? ` The first ${count(MAX_TABLE_ROWS)} rows are listed; the CSV has all.` : "";
-  byId("table-hint").append(designs.length ? `Click a heading to sort, or a row to open it.${cut}` : "The front is empty.");
-  byId("download").disabled = !designs.length;
   byId("download").addEventListener("click", () => download(report, designs));
-  return (design) => {
-    lines.get(chosen)?.classList.remove("chosen");
-    lines.get((chosen = design))?.classList.add("chosen");
+  return {
+    show(marked) {
+      [front, sorted] = [marked, null];
+      const title = `${counted(front.designs.length, "design")} on the front of ${front.goals.map(goalText).join(", ")}`;
+      byId("table-title").replaceChildren(title);
+      byId("front").closest("section").hidden = !front.designs.length;
+      fillSelect(preset, ["all", ...distinct(front.designs.map(({ row }) => row.preset))], preset.value);
+      preset.parentNode.hidden = preset.length <= 2;
+      fill();
+    },
+    highlight(design) {
+      lines.get(chosen)?.classList.remove("chosen");
+      lines.get((chosen = design))?.classList.add("chosen");
+    },
   };
 }
 
@@ -71,14 +83,8 @@ function onRowKey(event, open) {
   event.preventDefault();
 }
 
-/** Designs that lack the column come last, either way. */
-function orderBy({ name, sign }) {
-  const missing = (design) => design.row[name] == null;
-  return (a, b) => (missing(a) || missing(b) ? missing(a) - missing(b) : sign * ascending(a.row[name], b.row[name]));
-}
-
 function download(report, designs) {
-  const names = report.columns.map((column) => column.name);
+  const names = report.columns.map(({ name }) => name).filter((name) => designs.some(({ row }) => row[name] != null));
   const rows = [names, ...designs.map(({ row }) => names.map((name) => row[name]))];
   const text = rows.map((cells) => `${cells.map(csvCell).join(",")}\r\n`).join("");
   const href = URL.createObjectURL(new Blob([text], { type: "text/csv" }));

@@ -189,6 +189,22 @@ def test_a_constraint_on_an_axis_is_a_line():
     assert [line.get_xydata().tolist() for line in axes.lines[1:]] == [[[2, 0], [2, 1]], [[0, 9500], [1, 9500]]]
 
 
+def test_a_tight_front_keeps_its_limits_in_view_and_a_far_limit_is_named():
+    tight = designs([1.0, 1.01], [5010.0, 5000.0])
+    figure = front_figure(**picture(cloud=tight, front=tight, bounds={"cost_usd": [9000], "latency_s": [2, 1e6]}))
+    assert [line.get_xydata()[0].tolist() for line in figure.axes[0].lines[1:]] == [[2, 0], [0, 9000]]
+    assert "Limits outside the frame: latency_s 1e+06" in figure.get_supxlabel()
+
+
+def test_a_users_preset_is_no_real_chip_and_no_name_reaches_the_legend():
+    names = [f"chips/a-long-name-for-the-chip-that-we-mean-to-build-{number}.toml" for number in range(8)]
+    axes = axes_of(real_chips=designs(np.full(8, 1.0), np.linspace(8900, 9000, 8), preset=names))
+    keys = [text.get_text() for text in axes.get_legend().get_texts()]
+    assert "preset file" in keys and "real chip" not in keys
+    legend = axes.get_legend().get_window_extent()
+    assert not any(Text.get_window_extent(text).overlaps(legend) for text in axes.texts if text.get_text())
+
+
 def test_a_runs_picture_takes_a_colour_limits_and_labels(cli, tmp_path):
     (tmp_path / "s.toml").write_text('workload = "gemm"\n[[space]]\npreset = "tpu-v4"\nmxu_size = [32, 64, 128]')
     run = explorer.run("s.toml", "out")
@@ -202,7 +218,10 @@ def test_a_runs_picture_takes_a_colour_limits_and_labels(cli, tmp_path):
     assert {text for text in texts("--label", 1) if text.startswith("#")} == {"#1"}
     assert "bottleneck = mxu" in texts("--color", "bottleneck") and "mxu_size (cells)" in texts("--color", "MXU_size")
     assert {text for text in texts("--xlim", 0, 1.01 * fastest.latency_s) if text.startswith("#")} == {"#2"}
-    assert any("not that of these axes" in text for text in texts("-x", "energy_j"))
+    assert any("not that of these axes" in text for text in texts("-x", "mxu_size"))
+    frugal = {f"#{n}" for n in run.pareto(["min area_mm2", "max utilization"]).design_id}
+    assert {text for text in texts("-x", "area_mm2", "-y", "utilization") if text.startswith("#")} == frugal
+    assert len(frugal) < len(run.pareto())
     assert run.plot(color="superlanes").name == "pareto-latency_s-cost_usd-superlanes.png"
     assert run.plot(frame="all").exists() and (run.path / "pareto.png").read_bytes() == own
     for options in (["--xlim", 2, 1], ["--ylim", 1e9, 2e9], ["--label", 3], ["--color", "colour"]):
