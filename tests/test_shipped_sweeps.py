@@ -1,3 +1,6 @@
+import base64
+import gzip
+import json
 import re
 
 import pytest
@@ -7,6 +10,8 @@ import explorer
 from archmodels.physical.memories import MEMORIES
 from explorer.catalog.shipped import shipped_sweeps
 from explorer.engine.evaluator import Engine
+from explorer.report import analyses, held, page
+from explorer.results.record import Record
 from explorer.runner.real_chips import real_chip_rows
 from explorer.sweep.sweep import read_sweep
 
@@ -51,7 +56,7 @@ def test_a_sweep_asks_a_question_and_earns_no_warning(sweeps, name):
 
 
 @pytest.mark.parametrize("name", SHIPPED)
-def test_a_sample_is_mostly_feasible_and_has_a_front_in_every_group(sweeps, name, tmp_path):
+def test_a_sample_is_mostly_feasible_and_has_a_front_in_every_group_and_a_report(sweeps, name, tmp_path, monkeypatch):
     method = "optuna" if sweeps[name].method == "optuna" else "random"
     search = f'[search]\nmethod = "{method}"\nbudget = {min(sweeps[name].size // 4, 600)}\n\n'
     text, replaced = re.subn(r"\[search\]\n(.+\n)+", search, SHIPPED[name].read_text())
@@ -63,6 +68,20 @@ def test_a_sample_is_mostly_feasible_and_has_a_front_in_every_group(sweeps, name
     designs, front, groups = run.designs(), run.pareto(), ["family", *sweeps[name].goals.group_by]
     assert designs["feasible"].mean() > 0.5
     assert set(map(tuple, front[groups].values)) == set(map(tuple, designs[groups].values))
+
+    # Only the real chips and the two ends of the front are looked into. `benchmarks/reports.py` leaves nothing out.
+    monkeypatch.setattr(held, "MAX_FRONT_DESIGNS", 2)
+    wanted = 2 + sum(chip["feasible"] for chip in run.manifest["real_chips"])
+    monkeypatch.setattr(analyses, "MAX_BREAKDOWNS", wanted * len(sweeps[name].source["workload"]))
+    html = page.write_report(Record(run.path), None, budget_s=600).read_text()
+    content = json.loads(gzip.decompress(base64.b64decode(re.search(r'octet-stream">([^<]+)<', html)[1])))
+    columns = {column["name"]: column["values"] for column in content["columns"]}
+    assert content["paired"][:2] == content["objectives"]
+    assert {columns["design_id"][place] for place in content["fronts"][1][0]} == set(front.design_id)
+    looked_into = [(place, *each) for place in range(wanted) for each in content["breakdown"][place].items()]
+    for place, label, parts in looked_into:
+        latency_s = columns[f"{label}_latency_s".lstrip("_")][place]
+        assert sum(parts["latency_by_unit_s"].values()) == pytest.approx(latency_s, rel=1e-4)
 
 
 def test_a_real_chip_is_marked_along_the_longest_workload_axis_under_the_sweeps_software(tmp_path):

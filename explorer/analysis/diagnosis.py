@@ -13,14 +13,17 @@ def why_empty(record: Record) -> str:
             f"{tally.meeting_constraints:,} of {tally.designs:,} designs meet the sweep's constraints, "
             "but none of them passes the given condition with a value for every objective."
         )
-    if not tally.feasible:
+    if tally.designs == 1:
+        lack = "has no value for some objective" if tally.meeting_constraints else "breaks a constraint"
+        lines = [f"The front is empty: the only design {lack if tally.feasible else 'is infeasible'}."]
+    elif not tally.feasible:
         lines = [f"The front is empty: none of the {tally.designs:,} designs is feasible."]
     else:
         lack = "has a value for every objective" if tally.meeting_constraints else "meets every constraint"
         lines = [f"The front is empty: {tally.feasible:,} of {tally.designs:,} designs are feasible, but none {lack}."]
     lines += [f"  {count:,} feasible designs {failure}" for failure, count in tally.failures.most_common()]
     for word, count in tally.infeasible.most_common():
-        lines.append(f"  {count:,} are infeasible by {word}: {reason_of(word).meaning}")
+        lines.append(f"  {count:,} {'is' if count == 1 else 'are'} infeasible by {word}: {reason_of(word).meaning}")
     if not tally.feasible and tally.infeasible.most_common(1)[0][0] == "memory_capacity":
         lines.append('To hold the model, try chips = "auto" in each [[space]], or a narrower weight_dtype.')
     _, design_id, row, causes = tally.nearest_miss

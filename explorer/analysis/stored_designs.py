@@ -79,7 +79,7 @@ class StoredDesigns:
         settings = (
             value in (AUTO, row.get(name, value))
             for name, value in stored["fixed"].items()
-            if name in of_workload or name == "software"
+            if name in of_workload or name.endswith(("software", "_preset"))
         )
         return stored["preset"] == row["preset"] and all(settings)
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 MARKER_RADIUS_PT = 7
 MAX_LETTERS = 32  # on a line, so that a name fits on one side of its point or the other
-GAPS_PT = (8, 20, 34, 50, 70, 95)
+GAPS_PT = (8, 20, 34, 50, 70, 95, 125, 160)
 ANGLES = np.radians([30, 0, -30, 150, 180, 210, 90, -90, 60, 120, -60, 240])  # in order of preference
 DIRECTIONS = np.column_stack([np.cos(ANGLES), np.sin(ANGLES)])
 COVERED_POINT_PT = 6  # a name moves this much further off to uncover one point of a front
@@ -42,7 +42,7 @@ def place_labels(axes: Axes, labels: Sequence[Label], *, avoid: NDArray[np.float
             textcoords="offset points",
             ha="center",
             va="center",
-            fontsize=7.5 if label.in_crowd else 9,
+            fontsize=7.5 if label.in_crowd or "\n" in label.text else 9,
             zorder=6,
             bbox={"boxstyle": "round,pad=0.1", "facecolor": "white", "alpha": 0.75, "linewidth": 0},
         )

@@ -2,6 +2,7 @@
 
 const MAX_LISTED_TICKS = 9;
 const MIN_AXIS_GAP_PX = 76;
+const MIN_SEARCHED_SHARE = 0.05; // a search's designs inherit idle knobs along with good ones, which lends those a little
 
 function startParallel(report) {
   const [chart, preset, withOthers] = ["parallel", "parallel-preset", "parallel-others"].map(byId);
@@ -66,11 +67,13 @@ function dimensionOf(report, name, designs, tried) {
 }
 
 function showImportance(report) {
+  const floor = report.method === "optuna" ? MIN_SEARCHED_SHARE : 0;
+  const cellOf = (share) => (share === null ? "–" : share < floor ? `under ${100 * floor}%` : shareCell(share));
   const tiles = report.importance.map(({ preset, designs, shares, tied }) => {
     const sharesOf = (knob) => report.ranked.map((name) => shares[name][knob]);
     const knobs = Object.keys(shares[report.ranked[0]]).sort((a, b) => Math.max(...sharesOf(b)) - Math.max(...sharesOf(a)));
     const nameOf = (knob) => words(tied[knob].length ? `${knob}, with ${tied[knob].join(", ")}` : knob);
-    const rows = knobs.map((knob) => [nameOf(knob), ...sharesOf(knob).map((share) => (share === null ? "–" : shareCell(share)))]);
+    const rows = knobs.map((knob) => [nameOf(knob), ...sharesOf(knob).map(cellOf)]);
     const headers = ["", ...report.ranked].map((name) => element("th", {}, ...(IS_PHONE ? breakable(name) : [name])));
     const body = knobs.flatMap(sharesOf).some((share) => share !== null)
       ? element("div", { className: "sideways" }, table(rows, headers))

@@ -27,7 +27,7 @@ async function startPareto(report, open, showFront) {
   async function annotate() {
     const { box } = screenOf(chart);
     const ticks = axes.flatMap(({ id, select }) => {
-      const wanted = (id === "x" ? box.width : box.height) / TICK_GAP_PX[id] + 1;
+      const wanted = (id === "x" ? box.width : box.height) / TICK_GAP_PX[id] + 0.5;
       const own = ticksOf(report, select.value, chart.layout[`${id}axis`], wanted);
       return Object.entries(own).map(([key, value]) => [`${id}axis.${key}`, value]);
     });

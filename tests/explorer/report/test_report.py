@@ -395,7 +395,7 @@ def test_one_design_has_axes_of_its_own_size_and_no_rival(visit, run_of):
 
 def test_an_empty_front_says_why_and_promises_nothing(visit, run_of):
     page = visit(run_of(f'workload = "llama-2-70b"\n{ONE}'))
-    assert "The front is empty" in page.inner_text("#notes")
+    assert "The front is empty: the only design is infeasible" in page.inner_text("#notes")
     assert "memory_capacity" in page.inner_text("#infeasible")
     assert page.locator("h2:visible").all_inner_texts() == ["Warnings", "Why designs were ruled out"]
     page = visit(run_of(f'constraints = ["cost_usd < 1"]\nworkload = "gemm"\n{ONE}\nmxu_size = [64, 128]'))
