@@ -46,7 +46,8 @@ def hardware(
 ) -> Hardware:
     """A pool that `joins_pools` over a fat tree pays for one, however small it is.
 
-    Replicas of `linked_chips` each, which send one another nothing, pay only for the network within each.
+    Replicas of `linked_chips` each, which send one another nothing, pay only for the network within each. A pool
+    that is a part of so many pays its share of theirs.
     """
     technology = technology.under(designs)
     silicon = price(
@@ -59,7 +60,7 @@ def hardware(
     parts, power = inventory(network, designs, chips, joins_pools), silicon.power
     rack = _rack_limit(designs, technology, network, power.peak_w + network_power_w(designs, parts) / chips)
     if linked_chips is not None:
-        one = inventory(network_of(designs, linked_chips, ports), designs, linked_chips, False)
+        one = inventory(network_of(designs, linked_chips, ports), designs, linked_chips, joins_pools)
         parts = of_replicas(parts, one, chips / linked_chips)
     governor = Governor(power.cap_w, power.idle_scaled_w, power.idle_fixed_w, power.supply)
     dram = silicon.parts.dram

@@ -57,7 +57,7 @@ def settled(workload: Workload, specs: Sequence[PoolSpec]) -> Settled:
         return Settled(system, [given[0] if is_as_given else first.hardware()], columns)
     of_others = balanced if PREFILL in prefixes else _with_first
     system = with_ffn_pool(system, of_others) if FFN in prefixes else of_others(system)
-    hardware = [system.at(place).hardware(system.is_apart(place)) for place in range(len(pools))]
+    hardware = [system.hardware(place) for place in range(len(pools))]
     placed = [system.at(place)._replace(machine=own.machine) for place, own in enumerate(hardware)]
     prompts = placed[1].columns() if PREFILL in prefixes else None
     return Settled(system._replace(placed=tuple(placed), prompts=prompts), hardware, None)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from archmodels.limits import REASON_CODES, VERDICT, Limit, first_verdict, verdict
 from archmodels.metrics import LIMITED_TIMES
-from archmodels.pools.hardware import Hardware
+from archmodels.pools.hardware import Hardware, hardware
 from archmodels.pools.link import caches_sent_per_s, ffn_link, lie_apart, upstream_of
 from archmodels.pools.pool import Columns, Placed, Pool
 from archmodels.presets import FFN, PREFILL
@@ -59,6 +59,15 @@ class System(NamedTuple):
         """Whether the pool needs a fat tree. The first does if any other does."""
         others = [self.at(place)] if place else [self.at(each) for each in range(1, len(self.pools))]
         return reduce(torch.logical_or, (lie_apart(each, self.at(0), self.ffn) for each in others))
+
+    def hardware(self, place: int) -> Hardware:
+        """Of one pool among several, with its part of what joins them."""
+        own, is_apart = self.at(place), self.is_apart(place)
+        if not (ffn := self.ffn) or own.pool.kind.prefix == PREFILL:
+            return own.hardware(is_apart)
+        chips, both = own.machine.chips, self.at(0).machine.chips + ffn.machine.chips
+        linked = torch.where(self.is_apart(LAST), chips, both)
+        return hardware(own.pool.kind.family, own.pool.kind.technology, own.pool.design.chip, chips, is_apart, linked)
 
     def at(self, place: int) -> Placed:
         placed = self.placed[place]
@@ -163,11 +172,11 @@ class System(NamedTuple):
             )
         return self.ranked(place, measure, self.excess(columns))
 
-    def sheets(self, served: Columns, hardware: Sequence[Hardware]) -> list[Columns]:
+    def sheets(self, served: Columns, priced: Sequence[Hardware]) -> list[Columns]:
         """Of each pool, whose electricity is that of its own share of this run."""
         energies_j = self.energies_j(served)
         powers_w = (torch.where(served["feasible"] > 0, each / served["latency_s"], torch.nan) for each in energies_j)
-        return [own.sheet(pool.design.chip, w) for own, pool, w in zip(hardware, self.pools, powers_w, strict=True)]
+        return [own.sheet(pool.design.chip, w) for own, pool, w in zip(priced, self.pools, powers_w, strict=True)]
 
     def energy_j(self, served: Columns) -> Tensor:
         return total(self.energies_j(served))

@@ -208,3 +208,12 @@ def test_a_prefill_pool_takes_a_profile_file_of_its_own(cli, tmp_path):
     for design_id in (1, 2):
         [command] = cli("save", "out", design_id, "--json").json()["commands"]
         assert cli(*command.split()[1:], "--json").json()["ttft_s"] == pytest.approx(rows.ttft_s.iloc[design_id])
+
+
+def test_a_breakdown_of_three_pools_adds_up(cli):
+    knobs = ("serving=disaggregated", "ffn_preset=b200", "ffn_chips=1", "ffn_microbatches=1", "batch=32")
+    row = cli("evaluate", "h100", "llama-3-8b", *knobs, "--breakdown", "--json").json()
+    parts = {"latency_by_unit_s": "latency_s", "energy_by_component_j": "energy_j", "cost_by_component_usd": "cost_usd"}
+    for key, column in parts.items():
+        assert sum(row[key].values()) == pytest.approx(row[column]) and min(row[key].values()) >= 0
+        assert row[key]["ffn_pool"] > 0 and row[key]["prefill_pool"] > 0
