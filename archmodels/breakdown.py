@@ -44,6 +44,7 @@ class Breakdown(NamedTuple):
     lines: tuple[Line, ...]
     by_line: Parts  # [lines, 1 or D]: latency_s, busy_s, energy_j, and the code of the unit
     kernels: list[Kernels]  # of the first lines, in order; the rest are collectives and waits
+    order: list[int]  # of each of those first lines, in its model's list of operators
     parts: dict[str, Parts]  # under the name of the column that they add up to
     memory: str  # that the roofline is drawn for
     roof: Parts  # one chip's ops_per_s and bytes_per_s
@@ -86,6 +87,7 @@ def _one_graph(preset: Preset, workload: Workload, designs: Designs) -> Breakdow
             "unit": timeline.unit,
         },
         kernels=[_kernels(row, memory) for row in outcome.step.tables],
+        order=[place for row in outcome.step.tables for place in row.table.places],
         parts={
             "latency_s": dict(zip(units, outcome.run.seconds_by_unit(len(units)), strict=True)),
             "energy_j": switching_j | idle_j,

@@ -45,7 +45,7 @@ class Tree:
     def __init__(self, source: Path, work: Path) -> None:
         self.work, self.cache = work, work / "cache"
         work.mkdir(exist_ok=True)
-        self._environment = os.environ | {
+        self.environment = os.environ | {
             "PYTHONPATH": str(source),
             "XDG_CACHE_HOME": str(self.cache),
             "OMP_NUM_THREADS": "1",
@@ -54,7 +54,7 @@ class Tree:
     def python(self, *arguments: object) -> str:
         command = [sys.executable, *map(str, arguments)]
         return subprocess.run(
-            command, cwd=self.work, env=self._environment, capture_output=True, text=True, check=True
+            command, cwd=self.work, env=self.environment, capture_output=True, text=True, check=True
         ).stdout
 
     def question_s(self, *question: object) -> float:

@@ -5,15 +5,51 @@ from typing import TYPE_CHECKING
 
 from explorer.inputs.errors import InputError, NoSolution
 
-__all__ = ["InputError", "NoSolution", "Run", "describe", "evaluate", "load", "run", "solve", "workload"]
+__all__ = [
+    "InputError",
+    "NoSolution",
+    "Run",
+    "audit",
+    "breakdown",
+    "calibrate",
+    "compare",
+    "describe",
+    "describe_workload",
+    "evaluate",
+    "evidence",
+    "explain",
+    "forecast",
+    "knobs",
+    "load",
+    "names",
+    "run",
+    "solve",
+    "validate",
+    "verify",
+    "workload",
+]
 
 # Imported on first use: torch takes seconds to load, and `archsweep --help` does not need it.
-_MODULES = dict.fromkeys(["describe", "evaluate", "solve"], "api.designs") | {"workload": "importers.pytorch"}
-_MODULES |= dict.fromkeys(["load", "run", "Run"], "api.runs")
+_CALLS = {
+    "api.accuracy": ("calibrate", "evidence", "validate"),
+    "api.catalog": ("knobs", "names"),
+    "api.checks": ("audit", "verify"),
+    "api.decisions": ("breakdown", "compare", "explain"),
+    "api.designs": ("describe", "describe_workload", "evaluate", "solve"),
+    "api.runs": ("Run", "load", "run"),
+    "api.sweeps": ("forecast",),
+    "importers.pytorch": ("workload",),
+}
+_MODULES = {name: module for module, own in _CALLS.items() for name in own}
 
 if TYPE_CHECKING:
-    from explorer.api.designs import describe, evaluate, solve
+    from explorer.api.accuracy import calibrate, evidence, validate
+    from explorer.api.catalog import knobs, names
+    from explorer.api.checks import audit, verify
+    from explorer.api.decisions import breakdown, compare, explain
+    from explorer.api.designs import describe, describe_workload, evaluate, solve
     from explorer.api.runs import Run, load, run
+    from explorer.api.sweeps import forecast
     from explorer.importers.pytorch import workload
 else:
 

@@ -10,8 +10,9 @@ import threading
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from contextvars import Context, ContextVar, copy_context
 from dataclasses import dataclass, field
+from functools import cache
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -19,6 +20,7 @@ Item = TypeVar("Item")
 QUIET_S = 2.0  # before the first line, and between a log's lines
 REDRAW_S = 0.25
 SWITCH = "ARCHSWEEP_PROGRESS"
+NO_STREAM = (OSError, ValueError, AttributeError)  # standard error is closed, or there is none
 
 
 @dataclass(eq=False)
@@ -44,29 +46,57 @@ class Task:
         return f"{count} (about {left_s:,.0f} s left)"
 
 
-@dataclass
+@dataclass(eq=False)
 class _Display:
     tasks: list[Task] = field(default_factory=list)
-    ended: threading.Event = field(default_factory=threading.Event)
-
-    def __str__(self) -> str:
-        """A command and the call that it makes have one name, which is said once."""
-        tasks = list(self.tasks)
-        return ": ".join(map(str, {task.text or id(task): task for task in tasks}.values()))
+    started_s: float = field(default_factory=time.monotonic)
+    drawn_s: float = 0.0
+    width: int = 0  # of the line that is to be wiped
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    context: Context = field(default_factory=copy_context)  # by which Jupyter knows the cell
 
     def draw(self) -> None:
-        started_s, width, pause_s = time.monotonic(), 0, QUIET_S
-        with suppress(OSError, ValueError, AttributeError):  # standard error is closed, or there is none
-            stream = sys.stderr
-            redraws = stream.isatty() or "ipykernel" in sys.modules
-            while not self.ended.wait(pause_s):
-                line = f"[{time.monotonic() - started_s:.0f} s] {self}"
-                if redraws:  # the cursor goes back, so that a warning writes over the line
-                    line, pause_s = line[: shutil.get_terminal_size((160, 1)).columns - 1], REDRAW_S
-                    line, width = line.ljust(width) + "\r", len(line)
-                print(line, end="" if redraws else "\n", file=stream, flush=True)
-            if width:
-                print(" " * width, end="\r", file=stream, flush=True)
+        with self.lock, suppress(*NO_STREAM):
+            tasks, elapsed_s = list(self.tasks), time.monotonic() - self.started_s
+            redraws = sys.stderr.isatty() or "ipykernel" in sys.modules
+            if not tasks or elapsed_s < QUIET_S + self.drawn_s * (not redraws):
+                return
+            # A command and the call that it makes have one name, which is said once.
+            distinct = {task.text or id(task): task for task in tasks}.values()
+            line, self.drawn_s = f"[{elapsed_s:.0f} s] {': '.join(filter(None, map(str, distinct)))}", elapsed_s
+            if redraws:  # the cursor goes back, so that a warning writes over the line
+                line = line[: shutil.get_terminal_size((160, 1)).columns - 1]
+                line, self.width = line.ljust(self.width), len(line)
+            print(line, end="\r" if redraws else "\n", file=sys.stderr, flush=True)
+
+    def end(self) -> None:
+        with self.lock, suppress(*NO_STREAM):
+            self.tasks = []
+            if self.width:
+                print(" " * self.width, end="\r", file=sys.stderr, flush=True)
+
+
+class _Watcher:
+    """One for the process, since starting a thread would add a sixth to the quickest calls."""
+
+    def __init__(self) -> None:
+        self.displays: list[_Display] = []
+        self.has_work = threading.Event()
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def _watch(self) -> None:
+        while self.has_work.wait():
+            time.sleep(REDRAW_S)
+            self.has_work.clear()
+            for display in list(self.displays):
+                self.has_work.set()
+                display.context.run(display.draw)
+
+
+@cache
+def _watcher(process: int) -> _Watcher:
+    """A forked process has none of its parent's threads."""
+    return _Watcher()
 
 
 _DISPLAY: ContextVar[_Display | None] = ContextVar("display", default=None)
@@ -79,21 +109,22 @@ def working(text: str, unit: str = "") -> Iterator[Task]:
         with step(text, unit) as task:
             yield task
         return
-    display = _Display([Task(text, unit)])
-    token, thread = _DISPLAY.set(display), threading.Thread(target=display.draw, daemon=True)
-    thread.start()
+    watcher, display = _watcher(os.getpid()), _Display([Task(text, unit)])
+    token = _DISPLAY.set(display)
+    watcher.displays.append(display)
+    watcher.has_work.set()
     try:
         yield display.tasks[0]
     finally:
         _DISPLAY.reset(token)
-        display.ended.set()
-        thread.join()
+        watcher.displays.remove(display)
+        display.end()
 
 
 @contextmanager
 def step(text: str, unit: str = "") -> Iterator[Task]:
     """A part of the work, which shows only within `working`, and so never in a sweep's other processes."""
-    task, tasks = Task(text, unit), (_DISPLAY.get() or _Display()).tasks
+    task, tasks = Task(text, unit), display.tasks if (display := _DISPLAY.get()) else []
     tasks.append(task)
     try:
         yield task

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from archmodels.presets import PRESETS
 from archmodels.workloads.catalog import WORKLOADS
+from explorer.catalog.knob_groups import listing_of
 from explorer.catalog.shipped import INDEX, shipped_listing
 from explorer.reference import reference
-from explorer.reference.index import index, listing_of
+from explorer.reference.index import index
 
 DOCS = Path(__file__).parents[1] / "docs"
 

@@ -16,6 +16,7 @@ from explorer.engine.design import Design
 from explorer.engine.evaluator import Engine
 from explorer.engine.idle_knobs import checked, why_idle
 from explorer.inputs.errors import InputError, refusal
+from explorer.progress import step
 from explorer.results.table import to_arrow
 from explorer.sweep.axes import Listed
 from explorer.sweep.expressions import parse_constraint
@@ -69,6 +70,7 @@ def break_even(design: Design, vary: str, until: str, *, largest: bool) -> Solut
         return engine.evaluate(scenario, others | {knob.name: torch.from_numpy(codes.copy())}, len(codes))
 
     def violation(codes: Codes) -> Codes:
+        progress.text = f"{len(scan.tried):,} values of {knob.name} tried"
         barred = np.isin(codes, [knob.encode(word) for word, _ in knob.barred])
         return np.where(barred, math.inf, goals.violation(evaluate(codes)).expand(len(codes)).numpy(force=True))
 
@@ -77,7 +79,8 @@ def break_even(design: Design, vary: str, until: str, *, largest: bool) -> Solut
         knob.name in ("chips", *(x + "chips" for x in POOLS), *scenario.workload.graph_knobs)
         or fixed.get("batch") == AUTO
     )
-    scan.search(SLOW_SAMPLE_VALUES if is_slow else SAMPLE_VALUES)
+    with step("") as progress:
+        scan.search(SLOW_SAMPLE_VALUES if is_slow else SAMPLE_VALUES)
     columns = evaluate(np.array([scan.best]))
     [row] = to_arrow(columns, 1, goals.layout, scenario.texts).to_pylist()
     return Solution(row, goals.causes(columns, row), len(scan.tried), scan.is_exact)

@@ -4,7 +4,6 @@ import logging
 import math
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from archmodels.execution.machine import BufferOverflow
@@ -18,7 +17,7 @@ from archmodels.verification.chain import Chain, Outcome
 from archmodels.verification.check import CYCLE_TOLERANCE, Check, can_execute, check, draw_problem, predict
 from archmodels.verification.mechanisms import mechanisms_of
 from archmodels.verification.sharded_layer import SENT_TOLERANCE, scaled_down, sharded_layer
-from archmodels.workloads.operators import DIMENSIONS, FUNCTIONS, Vector
+from archmodels.workloads.operators import DIMENSIONS, FUNCTIONS, Vector, Workload
 from explorer.analysis.pools import pools_of, prefill_pool_of
 from explorer.analysis.stored_designs import StoredDesigns
 from explorer.analysis.timeline import Track
@@ -27,7 +26,8 @@ from explorer.engine.design import Design, designs_of, each_workload, evaluate_d
 from explorer.engine.evaluator import Engine
 from explorer.engine.inspection import chip_operators, encode_design, layer_groups, tensor_split
 from explorer.inputs.errors import InputError, refusal
-from explorer.inputs.paths import user_path
+from explorer.inputs.paths import PathLike
+from explorer.progress import counted
 from explorer.results.front import evenly_spaced
 from explorer.results.record import Record
 
@@ -41,7 +41,9 @@ class Verified(NamedTuple):
     tracks: list[Track]
 
 
-def verify_design(preset: str, workload: str, given: Mapping[str, object], calibration: Calibration) -> Verified:
+def verify_design(
+    preset: str, workload: PathLike | Workload, given: Mapping[str, object], calibration: Calibration
+) -> Verified:
     """Each operator of one chip's share runs alone, from and to main memory."""
     (design,) = designs_of([preset], workload, given, calibration)
     found, model = design.scenario.preset, design.scenario.workload
@@ -60,20 +62,18 @@ def verify_design(preset: str, workload: str, given: Mapping[str, object], calib
     return Verified(summary | {"operators": rows} | serving, tracks)
 
 
-def verify_run(folder: Path, limit: int, progress: Callable[[int, int], None], trust_code: bool = False) -> Verified:
+def verify_run(record: Record, limit: int) -> Verified:
     """Up to `limit` designs, evenly spaced along the front; all of them if it is 0."""
-    record = Record(user_path(folder), trust_code)
     revisit, front = StoredDesigns(record), record.front.to_pylist()
     families = {family.name for family in (*FAMILIES.values(), *revisit.goals.outside) if can_execute(family)}
     runnable = [row for row in front if row["family"] in families or _queued(revisit.design(row))]
     if not runnable:
         cause = "no design on its front has a queue, or a family with an executor" if front else "its front is empty"
-        raise refusal(str(folder), f"there is nothing to verify: {cause}.")
+        raise refusal(str(record.store.path), f"there is nothing to verify: {cause}.")
     places = evenly_spaced(len(runnable), limit or len(runnable))
 
     designs, operators, loads, tracks = [], [], [], []
-    for done, row in enumerate(runnable[place] for place in places):
-        progress(done, len(places))
+    for row in counted([runnable[place] for place in places], "designs"):
         design = revisit.design(row)
         rows, own_tracks = _execute(design)
         own_loads = [{"workload": label, **_simulated(alone)} for label, alone in _queued(design).items()]
@@ -82,7 +82,6 @@ def verify_run(folder: Path, limit: int, progress: Callable[[int, int], None], t
         loads += [{"design_id": row["design_id"], **load} for load in own_loads]
         operators += [{"design_id": row["design_id"], **operator} for operator in rows]
         tracks += [track._replace(name=f"design {row['design_id']}: {track.name}") for track in own_tracks]
-    progress(len(designs), len(places))
     without_executor = sum(row["family"] not in families for row in front)
     counts = {"front_designs": len(front), "designs_without_executor": without_executor}
     summary = {"ok": all(design["ok"] for design in designs), **counts}
@@ -117,7 +116,7 @@ def _execute(design: Design) -> tuple[list[dict[str, Any]], list[Track]]:
     for label, alone, phase in systems:
         family, designs = alone.scenario.preset.family, encode_design(alone)
         operators = [(name, shape) for name, shape in chip_operators(alone) if name.startswith(phase)]
-        for own_name, shape in operators:
+        for own_name, shape in counted(operators, "operators"):
             name, problem = f"{label}: {own_name}" if label else own_name, draw_problem(family, designs, shape)
             row, checked = _run(family, designs, problem)
             rows.append({"name": name, **_description(shape, problem.shape), **row})

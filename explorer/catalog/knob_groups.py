@@ -6,6 +6,7 @@ from archmodels.networks import knobs as network_knobs
 from archmodels.physical import ownership
 from archmodels.presets import Preset
 from archmodels.workloads.operators import Workload
+from explorer.catalog.shipped import Listing
 
 GROUPS = ("Compute", "On-chip memory", "DRAM", "Links", "Technology", "System", "Network", "Money", "Workload")
 
@@ -45,3 +46,26 @@ def is_usually_swept(knob: Knob, owner: Preset | Workload) -> bool:
         return knob.name in OF_SYSTEMS
     of_other_memory = "dram_" if owner.values.get("memory_kind", "hbm") == "hbm" else "hbm_"
     return not (knob.name in DETAILS or knob.unit == "B/cycle" or knob.name.startswith(of_other_memory))
+
+
+def listing_of(owner: Preset | Workload) -> Listing:
+    knobs = []
+    for knob in owner.knobs.values():
+        number, has_range = int if knob.kind == "int" else float, not (knob.choices or knob.path)
+        knobs.append(
+            {
+                "name": knob.name,
+                "unit": knob.unit,
+                "value": owner.values.get(knob.name, owner.values.get(knob.follows or "")),
+                "min": number(knob.low) if has_range else None,
+                "max": number(knob.high) if has_range else None,
+                "step": knob.step,
+                "choices": list(knob.choices) or None,
+                "follows": knob.follows,
+                "legal": knob.legal,
+                "meaning": knob.explained,
+                "group": group_of(knob, owner),
+            }
+        )
+    usual = [name for name, knob in owner.knobs.items() if is_usually_swept(knob, owner)]
+    return Listing(owner.name, owner.summary, knobs, usual, list(GROUPS))

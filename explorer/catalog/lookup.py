@@ -118,7 +118,7 @@ class Scenario:
 
 
 def open_workload(
-    name: str | Workload, given: Mapping[str, object]
+    name: PathLike | Workload, given: Mapping[str, object]
 ) -> tuple[Workload, dict[str, str], dict[str, object]]:
     """The workload with the files that `given` names bound in, their paths, and the other knobs."""
     workload = find_workload(name)

@@ -52,7 +52,7 @@ class PresetReader:
     def read(
         self, name: str, named: Mapping[str, object], others: Collection[str], *, disaggregates: bool, place: str = ""
     ) -> tuple[Preset, dict[str, str]]:
-        """The preset with one value of each named setting, and knobs for the `others` that are coefficients or a pool's.
+        """The preset with one value of each named setting, and with the coefficients and pools among `others`.
 
         Also the path of each software profile, by its knob.
         """

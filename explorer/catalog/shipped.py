@@ -25,6 +25,10 @@ def shipped(table: str) -> Any:
     return json.loads(INDEX.read_text(encoding="utf-8"))[table]
 
 
+def is_shipped_preset(name: str) -> bool:
+    return any(preset["name"] == name.lower() for preset in shipped("presets"))
+
+
 def shipped_listing(name: str) -> Listing | None:
     for own, summary, places, values in shipped("owners"):
         if own == name:

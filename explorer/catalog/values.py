@@ -1,5 +1,6 @@
 """Checks the values that users give to knobs, and encodes them as the models' numbers."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -82,3 +83,18 @@ def _encode_numbers(knob: Knob, array: NDArray[np.generic]) -> NDArray[np.float6
         first = int(np.argmin(legal))
         parse_value(knob, array.flat[first].item(), f"element {first}" if array.size > 1 else "")  # raises
     return numbers
+
+
+def broadcast(arrays: Mapping[str, NDArray[Any]]) -> tuple[dict[str, NDArray[Any]], int]:
+    """Flat arrays of one element or of one for each design, and the number of designs."""
+    try:
+        shape = np.broadcast_shapes(*(array.shape for array in arrays.values()))
+    except ValueError:
+        sizes = ", ".join(f"{name} has {' x '.join(map(str, a.shape))}" for name, a in arrays.items() if a.size > 1)
+        raise InputError(
+            f"the knobs' lengths do not match: {sizes}. Lists pair up element by element; "
+            "for every combination, give one as a column (array[:, None]) or write a sweep."
+        ) from None
+    count = math.prod(shape)
+    check_fits_in_memory(count)
+    return {name: (a if a.size == 1 else np.broadcast_to(a, shape)).flatten() for name, a in arrays.items()}, count

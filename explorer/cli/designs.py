@@ -5,47 +5,36 @@ from typing import Annotated
 import typer
 
 import explorer
-from archmodels.metrics import METRICS
-from explorer.cli import breakdowns
-from explorer.cli.options import CalibrationFile, Json, NumericalError, Preset, Settings, Workload, read_settings
-from explorer.cli.output import print_json, print_wrapped, say, tell
-from explorer.cli.rows import RESULT_NAMES, SPEC_NAMES, print_knobs, print_section, print_verdict
-from explorer.cli.tables import print_pairs, print_rows
+from explorer.cli.options import (
+    CalibrationFile,
+    Json,
+    NumericalError,
+    Preset,
+    Settings,
+    Workload,
+    read_settings,
+)
+from explorer.cli.output import print_json, rows_of, say, tell
+from explorer.cli.tables import print_answer
 from explorer.inputs.errors import NoSolution
+from explorer.progress import working
+from explorer.views.page import Page
 
 
 def describe(
     preset: Preset, settings: Settings = None, calibration: CalibrationFile = None, as_json: Json = False
 ) -> None:
     """Show a chip's knobs, and the spec sheet that follows from them."""
-    from explorer.catalog.lookup import find_knob, find_preset
-
-    given = {find_knob(name, find_preset(preset)).name: value for name, value in read_settings(settings).items()}
-    sheet = explorer.describe(preset, calibration=calibration, **given)
-    if as_json:
-        print_json(sheet)
-        return
-    say(f"{sheet['preset']} ({sheet['family']})", style="bold")
-    print_verdict(sheet)
-    print_section("Spec sheet", sheet, SPEC_NAMES)
-    print_knobs(sheet, find_preset(preset).knobs, given)
+    with working("describe"):
+        sheet = explorer.describe(preset, calibration=calibration, **read_settings(settings, explorer.describe))
+    print_answer(sheet.page, sheet, as_json)
 
 
 def workload(workload: Workload, settings: Settings = None, as_json: Json = False) -> None:
     """Show a workload's parameters, MACs and operators."""
-    from explorer.engine.inspection import workload_summary
-
-    summary = workload_summary(workload, read_settings(settings))
-    if as_json:
-        print_json(summary)
-        return
-    totals = {name: value for name, value in summary.items() if isinstance(value, str | int)}
-    print_pairs({name: f"{value:,.0f}" if isinstance(value, int | float) else value for name, value in totals.items()})
-    say()
-    if operators := summary["operators"]:
-        print_rows(operators, list(operators[0]))
-    else:
-        say("It only sends data between chips, so it has no operators.")
+    with working("workload"):
+        summary = explorer.describe_workload(workload, **read_settings(settings, explorer.describe_workload))
+    print_answer(summary.page, summary, as_json)
 
 
 def evaluate(
@@ -60,32 +49,15 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Evaluate one design on one workload."""
-    from explorer.analysis.intervals import bases_of, intervals_of, operators_note
-    from explorer.catalog.calibration import read_calibration
-    from explorer.engine.breakdown import break_down
-    from explorer.engine.design import designs_of, evaluate_designs
-    from explorer.engine.evaluator import Engine
-
-    given = read_settings(settings)
-    designs = designs_of([preset], workload, given, read_calibration(calibration))
-    row = evaluate_designs(designs, Engine(numerical_error=numerical_error))[0] | {"design_id": 0}
-    parts = break_down(designs, None if as_json else breakdowns.MAX_OPERATORS)[0] if breakdown else {}
-    scenario = designs[0].scenario
-    if as_json and not breakdown:  # the bare row, which may be passed back
-        print_json(row)
-        return
-    (bases,) = bases_of(designs, [row])
-    if as_json:
-        print_json({**row, **breakdowns.as_json(parts), "intervals": intervals_of(row, bases)})
-        return
-    say(f"{scenario.workload.name} on {row['preset']} ({row['family']})", style="bold")
-    print_verdict(row)
-    print_section("Result", row, RESULT_NAMES, intervals_of(row, bases))
-    if bases:
-        print_wrapped(operators_note(bases))
-    print_section("Spec sheet", row, SPEC_NAMES)
-    print_knobs(row, scenario.knobs, given)
-    breakdowns.print_breakdowns(parts)
+    with working("evaluate"):
+        given = read_settings(settings, explorer.evaluate)
+        given.update(calibration=calibration, numerical_error=numerical_error, compile="off")  # no kernel would pay
+        if as_json and not breakdown:  # the bare row, which may be passed back
+            page, [row] = Page(), rows_of(explorer.evaluate(preset, workload, **given))
+        else:
+            found = explorer.breakdown(preset, workload, **given)
+            page, [row] = found.page, found.details
+    print_answer(page if breakdown else Page(page.blocks[: page.parts_start]), row, as_json)
 
 
 def solve(
@@ -99,36 +71,13 @@ def solve(
     as_json: Json = False,
 ) -> None:
     """Find the least value of a knob at which a condition holds."""
-    from explorer.analysis.intervals import bases_of, intervals_of, operators_note
-    from explorer.analysis.trust import bottleneck_note
-    from explorer.api.designs import solution
-    from explorer.catalog.calibration import read_calibration
-    from explorer.catalog.lookup import find_knob
-    from explorer.engine.design import designs_of
-
-    given = read_settings(settings)
     try:
-        row, _, tried, is_exact = solution(preset, workload, given, vary, until, largest, calibration)
+        with working("solve"):
+            given = read_settings(settings, explorer.solve)
+            row = explorer.solve(preset, workload, vary, until, largest=largest, calibration=calibration, **given)
     except NoSolution as error:
         (tell if as_json else say)(str(error))
         if as_json:
             print_json(error.nearest)
         raise typer.Exit(1) from None
-    if as_json:
-        print_json(row)
-        return
-    say(f"{vary}={row[vary]} is the {'largest' if largest else 'least'} value at which {until}", style="bold")
-    beyond = "larger" if largest else "smaller"
-    if not is_exact:
-        print_wrapped(
-            f"There are too many {beyond} values to try all. It is the best of {tried:,} across the range.", indent=""
-        )
-    (design,) = designs_of([preset], workload, given, read_calibration(calibration), [vary])
-    knob = find_knob(vary, design.scenario.preset, design.scenario.workload).name
-    (bases,) = bases_of([design._replace(values={**design.values, knob: row[knob]})], [row])
-    print_wrapped(f"{bottleneck_note([row])} {operators_note(bases)}", indent="")
-    print_section("Result", row, RESULT_NAMES, intervals_of(row, bases))
-    print_section("Spec sheet", row, SPEC_NAMES)
-    print_knobs(
-        row, row.keys() - {*METRICS, "design_id", "preset", "family", "meets_constraints"} | {"chips"}, {vary, *given}
-    )
+    print_answer(row.page, row, as_json)

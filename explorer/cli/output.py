@@ -6,7 +6,6 @@ import csv
 import json
 import math
 import sys
-import textwrap
 from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
@@ -29,10 +28,6 @@ def console(*, stderr: bool = False, width: int | None = None) -> Console:
 def say(text: str = "", *, style: str | None = None) -> None:
     """Never breaks a line, so that paths and commands can be copied."""
     console().print(text, style=style, soft_wrap=True)
-
-
-def print_wrapped(text: str, *, indent: str = "  ") -> None:
-    say(textwrap.fill(text, console().width, initial_indent=indent, subsequent_indent="  ", break_long_words=False))
 
 
 def tell(text: str, *, style: str | None = None) -> None:

@@ -1,24 +1,50 @@
-"""Tables for people. A number is rounded to four digits, and never cut or wrapped to make a table fit."""
+"""Pages on a terminal. A number is rounded to four digits, and never cut or wrapped to make a table fit."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import textwrap
+from collections.abc import Mapping, Sequence
 
 from rich import box
 from rich.cells import cell_len
 from rich.table import Table
 
 from explorer.catalog.units import cell
-from explorer.cli.output import console, say
+from explorer.cli.output import console, print_json, say, tell
+from explorer.views.page import Grid, Page, Pairs
 
 GAP = 2  # spaces between columns
+MIN_PROSE_WIDTH = 20
 RULE_UNDER_HEADER = box.Box("    \n    \n ── \n    \n    \n    \n    \n    \n")
 
 
-class Figure(str):
-    """A number already written out, which still lines up on the right."""
+def print_page(page: Page) -> None:
+    for block in page.blocks:
+        if isinstance(block, Grid):
+            (_print_glossary if block.is_prose else print_grid)(block)
+        elif isinstance(block, Pairs):
+            _print_pairs(block)
+        elif block.indent is None:
+            say(block.text, style=block.style)
+        else:
+            width = console().width
+            say(
+                textwrap.fill(
+                    block.text, width, initial_indent=block.indent, subsequent_indent="  ", break_long_words=False
+                )
+            )
 
 
-def print_rows(rows: Sequence[Mapping[str, object]], columns: Sequence[str], *, unfolded: int = 1) -> None:
+def print_answer(page: Page, details: object, as_json: bool) -> None:
+    for warning in page.warnings:
+        tell(warning, style="yellow")
+    if as_json:
+        print_json(details)
+    else:
+        print_page(page)
+
+
+def print_grid(grid: Grid) -> None:
     """Too wide a table folds its headers, but for the first `unfolded`, then continues below with its first column."""
+    rows, columns, unfolded, _ = grid
     cells = {name: [cell(row[name]) for row in rows] for name in columns}
     cell_widths = {name: max(map(cell_len, cells[name]), default=0) for name in columns}
     screen = console().width
@@ -43,8 +69,7 @@ def print_rows(rows: Sequence[Mapping[str, object]], columns: Sequence[str], *, 
     for place, block in enumerate(blocks):
         table = _table()
         for name in block:
-            is_text = any(type(row[name]) is str for row in rows)
-            table.add_column(block[name], justify="left" if is_text else "right", no_wrap=True)
+            table.add_column(block[name], justify="left" if grid.is_text(name) else "right", no_wrap=True)
         for row in zip(*(cells[name] for name in block), strict=True):
             table.add_row(*row)
         if place:
@@ -52,19 +77,19 @@ def print_rows(rows: Sequence[Mapping[str, object]], columns: Sequence[str], *, 
         console(width=max(screen, width(block))).print(table)
 
 
-def print_pairs(pairs: Mapping[str, object]) -> None:
-    width = max(map(len, pairs))
-    for name, value in pairs.items():
-        say(f"  {name:{width}}  {value}")
+def _print_pairs(block: Pairs) -> None:
+    width = max(map(len, block.pairs))
+    room = max(console().width - width - 2 * GAP, MIN_PROSE_WIDTH)
+    for name, value in block.pairs.items():
+        say(f"  {name:{width}}  {textwrap.shorten(str(value), room, placeholder='...') if block.shortened else value}")
 
 
-def print_glossary(rows: Iterable[Sequence[str]], headers: Sequence[str]) -> None:
-    """A table whose last column is prose, which wraps."""
+def _print_glossary(grid: Grid) -> None:
     table = _table()
-    for place, header in enumerate(headers):
-        table.add_column(header, no_wrap=place < len(headers) - 1, overflow="fold")
-    for row in rows:
-        table.add_row(*row)
+    for header in grid.columns:
+        table.add_column(header, no_wrap=header != grid.columns[-1], overflow="fold")
+    for row in grid.rows:
+        table.add_row(*(str(row[name]) for name in grid.columns))
     console().print(table)
 
 

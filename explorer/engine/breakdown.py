@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from archmodels.breakdown import Breakdown, breakdowns
+from archmodels.step.timeline import Line
 from explorer.engine.design import Design, batches, each_workload
 from explorer.engine.evaluator import Engine
 from explorer.engine.time_shares import shares_in
@@ -53,6 +54,15 @@ def break_down(
     return labelled
 
 
+def lines_in_order(design: Design) -> list[tuple[Line, dict[str, Any]]]:
+    """Of a feasible design on one workload: its operators as the model runs them, then its collectives and waits."""
+    [(_, scenario, codes)] = batches([design], Engine())
+    [(_, breakdown)] = breakdowns(scenario.preset, scenario.workload, codes)
+    reader, order = _Reader(breakdown, 1), [*np.argsort(breakdown.order).tolist()]
+    order += range(len(order), len(breakdown.lines))
+    return [(breakdown.lines[line], reader.operator(line, 0)) for line in order]
+
+
 class _Reader:
     def __init__(self, breakdown: Breakdown, count: int) -> None:
         def arrays(tensors: Mapping[str, Tensor], *rows: int) -> Arrays:
@@ -85,13 +95,13 @@ class _Reader:
         sizes = np.abs(list(figures.values()))
         lines = np.flatnonzero((sizes > ROUNDING * sizes.sum(axis=1, keepdims=True)).any(axis=0))
         if most is None or len(lines) <= most + 1:
-            return [self._operator(line, index) for line in lines.tolist()]
+            return [self.operator(line, index) for line in lines.tolist()]
         listed, others = np.split(lines[np.argsort(-figures["latency_s"][lines], kind="stable")], [most])
         rest = {"name": f"{len(others):,} others", "kind": None, "stage": None, "part": None, "unit": None}
         rest_figures = {name: float(values[others].sum()) for name, values in figures.items()}
-        return [*(self._operator(line, index) for line in listed), rest | rest_figures | NO_KERNEL]
+        return [*(self.operator(line, index) for line in listed), rest | rest_figures | NO_KERNEL]
 
-    def _operator(self, line: int, index: int) -> dict[str, Any]:
+    def operator(self, line: int, index: int) -> dict[str, Any]:
         (name, kind, stage, _, part), unit = self._lines[line], self._units[int(self._by_line["unit"][line, index])]
         operator = {"name": name, "kind": kind, "stage": stage, "part": part or None, "unit": unit}
         figures = {name: float(self._by_line[name][line, index]) for name in SUMMED}

@@ -3,23 +3,29 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+import pandas as pd
 from torch import Tensor
 
 from archmodels.knobs import Value
-from archmodels.presets import Preset
+from archmodels.presets import POOLS, Preset
 from archmodels.presets.calibration import Calibration
+from archmodels.registry import KNOBS
 from archmodels.workloads.operators import Workload
-from explorer.catalog.lookup import Scenario, find_knob, open_workload
+from explorer.catalog.lookup import Scenario, find_knob, find_workload
 from explorer.catalog.settings import PresetReader, may_disaggregate, named_settings
 from explorer.catalog.values import encode_listed
 from explorer.engine.evaluator import Engine
 from explorer.engine.idle_knobs import checked, of_values
 from explorer.engine.mix import Member, Mix, member_scenarios
+from explorer.inputs.files import bind_files, find_files, path_knobs
 from explorer.inputs.knobs import parse_value
+from explorer.inputs.paths import PathLike
+from explorer.progress import step
 
 
 class Design(NamedTuple):
@@ -35,27 +41,54 @@ class Batch(NamedTuple):
 
 def designs_of(
     presets: Sequence[str],
-    workload: str | Workload,
+    workload: PathLike | Workload,
     given: Mapping[str, object],
     calibration: Calibration,
     varied: Sequence[str] = (),
 ) -> list[Design]:
     """Each preset on the workload, with those of the given knobs that it has. The `varied` ones get values later."""
-    model, files, knobs = open_workload(workload, given)
-    named = {name: knobs.pop(name) for name in named_settings(knobs)}
-    read = partial(
-        PresetReader(calibration).read,
-        named=named,
-        others=[*knobs, *varied],
-        disaggregates=may_disaggregate(knobs.get("serving")),
-    )
-    scenarios = [Scenario(preset, model, files | own_files) for preset, own_files in map(read, presets)]
-    owners: list[Preset | Workload] = [*(each.preset for each in scenarios), model]
-    values = {name: parse_value(find_knob(name, *owners), value) for name, value in knobs.items()}
-    own = [{name: value for name, value in values.items() if name in each.knobs} for each in scenarios]
-    groups = (of_values(each.preset, model, given) for each, given in zip(scenarios, own, strict=True))
+    return listed_designs(presets, workload, [given], calibration, varied)
+
+
+def listed_designs(
+    presets: Sequence[str],
+    workload: PathLike | Workload,
+    settings: Sequence[Mapping[str, object]],
+    calibration: Calibration,
+    varied: Sequence[str] = (),
+) -> list[Design]:
+    """The same, with each of the settings for the first preset, then for the next. They all name the same knobs."""
+    found, read = find_workload(workload), dict[object, list[Scenario]]()
+    disaggregates = may_disaggregate(*(each.get("serving") for each in settings))
+    pairs: list[list[tuple[Scenario, dict[str, Value]]]] = [[] for _ in presets]
+    for given in settings:
+        knobs = dict(given)
+        files = find_files({name: knobs.pop(name) for name in path_knobs(found) if name in knobs})
+        named = {name: knobs.pop(name) for name in named_settings(knobs)}
+        knobs = {name: value for name, value in knobs.items() if not is_left_null(name, value)}
+        if (key := (*files.items(), *named.items(), *knobs)) not in read:
+            model, reader = bind_files(found, files), PresetReader(calibration)
+            both = (reader.read(name, named, [*knobs, *varied], disaggregates=disaggregates) for name in presets)
+            read[key] = [Scenario(preset, model, files | own_files) for preset, own_files in both]
+        owners: list[Preset | Workload] = [*(each.preset for each in read[key]), read[key][0].workload]
+        known = {name for owner in owners for name in owner.knobs}
+        knobs = {name: value for name, value in knobs.items() if name in known or not is_foreign_null(name, value)}
+        values = {name: parse_value(find_knob(name, *owners), value) for name, value in knobs.items()}
+        for own, each in zip(pairs, read[key], strict=True):
+            own.append((each, {name: value for name, value in values.items() if name in each.knobs}))
+    groups = (of_values(each.preset, each.workload, values) for each, values in chain(*pairs))
     idle = frozenset() if varied else checked(groups)  # else whoever gives those values checks them
-    return [Design(replace(each, given=idle), each.values | given) for each, given in zip(scenarios, own, strict=True)]
+    return [Design(replace(each, given=idle), each.values | values) for each, values in chain(*pairs)]
+
+
+def is_left_null(name: str, value: Any) -> bool:
+    """A row has a null for a knob that does not count in it, and may be passed back with that."""
+    return (name.startswith(POOLS) or (name in KNOBS and bool(KNOBS[name].counts))) and bool(np.all(pd.isna(value)))
+
+
+def is_foreign_null(name: str, value: Any) -> bool:
+    """Likewise for a knob that is not its own, but another family's or workload's."""
+    return name in KNOBS and bool(np.all(pd.isna(value)))
 
 
 def title_of(workload_name: str) -> str:
@@ -83,8 +116,10 @@ def batches(
 def evaluate_designs(designs: Sequence[Design], engine: Engine) -> list[dict[str, Any]]:
     """A row for each, in order. None has a `design_id`, since no run holds it."""
     rows: dict[int, dict[str, Any]] = {}
-    for places, scenario, codes in batches(designs, engine):
-        rows |= dict(zip(places, engine.table(scenario, codes, len(places)).to_pylist(), strict=True))
+    with step("", "designs") as progress:
+        for places, scenario, codes in batches(designs, engine):
+            progress(len(rows), len(designs) * (len(designs) > 1))
+            rows |= dict(zip(places, engine.table(scenario, codes, len(places)).to_pylist(), strict=True))
     return [rows[place] | {"design_id": None} for place in range(len(designs))]
 
 

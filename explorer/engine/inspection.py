@@ -21,6 +21,7 @@ from explorer.engine.design import Design
 from explorer.engine.idle_knobs import checked, of_values
 from explorer.importers.imported import GraphBuild, Imported
 from explorer.inputs.errors import InputError
+from explorer.inputs.paths import PathLike
 
 CPU = torch.device("cpu")
 
@@ -31,7 +32,7 @@ def spec_sheet(preset: Preset, values: Mapping[str, Value], estimates: Designs |
         return evaluation.describe(preset, {**encode_fixed(preset.knobs, values, CPU), **(estimates or {})})
 
 
-def workload_summary(name: str | Workload, knobs: Mapping[str, object]) -> dict[str, Any]:
+def workload_summary(name: PathLike | Workload, knobs: Mapping[str, object]) -> dict[str, Any]:
     """Parameters, MACs and operators of one setting of a workload, ready for JSON."""
     workload, _, knobs = open_workload(name, knobs)
     values = resolve_knobs(workload, knobs)

@@ -3,35 +3,10 @@
 import json
 from typing import Any
 
-from archmodels.presets import PRESETS, Preset
+from archmodels.presets import PRESETS
 from archmodels.software.profile import PROFILES
 from archmodels.workloads.catalog import WORKLOADS
-from archmodels.workloads.operators import Workload
-from explorer.catalog.knob_groups import GROUPS, group_of, is_usually_swept
-from explorer.catalog.shipped import Listing
-
-
-def listing_of(owner: Preset | Workload) -> Listing:
-    knobs = []
-    for knob in owner.knobs.values():
-        number, has_range = int if knob.kind == "int" else float, not (knob.choices or knob.path)
-        knobs.append(
-            {
-                "name": knob.name,
-                "unit": knob.unit,
-                "value": owner.values.get(knob.name, owner.values.get(knob.follows or "")),
-                "min": number(knob.low) if has_range else None,
-                "max": number(knob.high) if has_range else None,
-                "step": knob.step,
-                "choices": list(knob.choices) or None,
-                "follows": knob.follows,
-                "legal": knob.legal,
-                "meaning": knob.explained,
-                "group": group_of(knob, owner),
-            }
-        )
-    usual = [name for name, knob in owner.knobs.items() if is_usually_swept(knob, owner)]
-    return Listing(owner.name, owner.summary, knobs, usual, list(GROUPS))
+from explorer.catalog.knob_groups import GROUPS, listing_of
 
 
 def index() -> str:

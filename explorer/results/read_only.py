@@ -4,7 +4,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -29,8 +29,10 @@ def connected(parts: Sequence[Path]) -> Iterator[duckdb.DuckDBPyConnection]:
         try:
             connection.register_filesystem(files)
             connection.execute("SET allowed_paths = ?", [list(files.paths)])
+            with suppress(duckdb.InvalidInputException):  # in a Jupyter with no widgets, where it is off for good
+                connection.execute("SET enable_progress_bar = false")
             connection.execute(
-                "SET enable_progress_bar = false; SET python_enable_replacements = false; "
+                "SET python_enable_replacements = false; "
                 "SET autoinstall_known_extensions = false; SET enable_external_access = false; "
                 "SET lock_configuration = true"
             )

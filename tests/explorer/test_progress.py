@@ -23,6 +23,7 @@ class Screen(io.StringIO):
 
 def watched(monkeypatch, quiet_s=0.01):
     monkeypatch.setattr(progress, "QUIET_S", quiet_s)
+    monkeypatch.setattr(progress, "REDRAW_S", 0.005)
     monkeypatch.delenv(progress.SWITCH, raising=False)
     monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
     monkeypatch.setattr(sys, "stderr", screen := Screen())
@@ -54,8 +55,8 @@ def test_a_quick_call_a_lone_step_and_the_switch_print_nothing(monkeypatch):
         pass
     monkeypatch.setattr(progress, "QUIET_S", 0.001)
     with step("in a worker"):
-        time.sleep(0.05)
+        time.sleep(0.3)
     monkeypatch.setenv(progress.SWITCH, "off")
     with working("switched off"):
-        time.sleep(0.05)
+        time.sleep(0.3)
     assert screen.getvalue() == ""

@@ -15,6 +15,7 @@ from explorer.analysis.accuracy.measurements import Measurement
 from explorer.analysis.accuracy.prediction import Batch, Predictions, predict
 from explorer.analysis.accuracy.scores import group_rows, measured_values, relative_errors
 from explorer.inputs.errors import refusal
+from explorer.progress import counted
 
 # Rows that agree in these are one experiment. Experiments weigh the same, however densely each was sampled.
 EXPERIMENT = ("preset", "workload", "part", "metric", "source", "serving", "software", "phase", "dtype")
@@ -94,7 +95,7 @@ def fit(rows: Sequence[Measurement], calibration: Calibration, wanted: Sequence[
     weights, in_first_half = weights_and_halves(rows)
     values: dict[Coefficient, float] = {}
     held_out = before.values.copy()
-    for problem in problems:
+    for problem in counted(problems, "fits"):
         values |= zip(problem.start, problem.solve(measured, weights).tolist(), strict=True)
         for hidden in (in_first_half, ~in_first_half):
             (predicted,) = problem.predict(problem.solve(measured, weights * ~hidden)[None])
@@ -111,7 +112,7 @@ def leave_each_chip_out(rows: Sequence[Measurement], calibration: Calibration) -
     """Each chip's rows, predicted by a fit to the other chips' rows. It starts from estimates, and so has seen none."""
     found, measured = predict(rows, calibration, unfitted=True), measured_values(rows)
     felt, (weights, _) = _felt(found.batches, ("family", "software")), weights_and_halves(rows)
-    for die in dict.fromkeys(batch.scenario.preset.die for batch in found.batches):
+    for die in counted(dict.fromkeys(batch.scenario.preset.die for batch in found.batches), "chips"):
         hidden = [batch for batch in found.batches if batch.scenario.preset.die == die]
         families, values = {batch.scenario.preset.family for batch in hidden}, dict[Coefficient, float]()
         needed = {c for batch, start in felt if batch.scenario.preset.family in families for c in start}
@@ -150,7 +151,7 @@ def free_coefficients(batch: Batch, wanted: Sequence[str]) -> dict[Coefficient, 
 
 
 def _felt(batches: Sequence[Batch], wanted: Sequence[str]) -> list[tuple[Batch, dict[Coefficient, float]]]:
-    return [(batch, _felt_by(batch, free_coefficients(batch, wanted))) for batch in batches]
+    return [(batch, _felt_by(batch, free_coefficients(batch, wanted))) for batch in counted(batches, "groups probed")]
 
 
 def _problems(felt: Sequence[tuple[Batch, dict[Coefficient, float]]]) -> list[_Problem]:

@@ -12,6 +12,7 @@ from explorer.analysis.accuracy.measurements import Measurement
 from explorer.analysis.accuracy.prediction import Batch, batches_of
 from explorer.analysis.accuracy.scores import group_rows, measured_values
 from explorer.analysis.evidence import FEWEST_ROWS
+from explorer.progress import counted
 
 MAX_FITTED_ROWS = 5  # of each half of an experiment
 
@@ -45,7 +46,9 @@ def held_out(rows: Sequence[Measurement]) -> Array:
         fits[hidden] = _fit(estimates, errors[seen], {c: own[seen] for c, own in slopes.items()}, weights[seen])
 
     predicted = np.full(len(rows), np.nan)
-    for batch, shipped in zip(batches, batches_of(rows, Calibration(), False)[0], strict=True):
+    for batch, shipped in zip(
+        counted(batches, "groups of rows"), batches_of(rows, Calibration(), False)[0], strict=True
+    ):
         own = [fold(batch, place) for place in batch.rows]
         distinct = list(dict.fromkeys(own))
         values = {
@@ -76,7 +79,7 @@ def _slopes(
     batches, shipped = (batches_of(rows, Calibration(), unfitted)[0] for unfitted in (True, False))
     estimates, errors, measured = {}, np.full(len(rows), np.nan), measured_values(rows)
     slopes: dict[Coefficient, Array] = defaultdict(lambda: np.zeros(len(rows)))
-    for batch, moved in zip(batches, map(_fitted, batches, shipped), strict=True):
+    for batch, moved in zip(counted(batches, "groups probed"), map(_fitted, batches, shipped), strict=True):
         sets = np.arange(len(moved) + 1)
         trials = {c.knob.name: np.where(sets == at + 1, far, near) for at, (c, (near, far)) in enumerate(moved.items())}
         start, *ends = batch.predict(trials) / measured[batch.rows] - 1

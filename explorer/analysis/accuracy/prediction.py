@@ -26,6 +26,7 @@ from explorer.engine.evaluator import Engine
 from explorer.inputs.errors import InputError, one_of
 from explorer.inputs.files import bind_files, find_files, path_knobs
 from explorer.inputs.knobs import parse_value
+from explorer.progress import counted
 
 NUMERIC_METRICS = [name for name, metric in METRICS.items() if metric.kind in ("int", "float")]
 METRICS_OF_A_PART = ("latency_s", "energy_j")
@@ -74,7 +75,7 @@ def predict(rows: Sequence[Measurement], calibration: Calibration, *, unfitted: 
     """With `unfitted`, the calibration is laid over estimates alone, and not over the shipped fit."""
     batches, reasons = batches_of(rows, calibration, unfitted)
     values = np.full(len(rows), np.nan)
-    for batch in batches:
+    for batch in counted(batches, "groups of rows"):
         columns = batch.columns([batch.metric, "reason", "needed", "available"], {})[:, 0]
         values[batch.rows] = columns[0]
         for place, (value, code, needed, available) in zip(batch.rows.tolist(), columns.T, strict=True):

@@ -116,7 +116,8 @@ def test_explain_gives_the_stored_row_and_steps_to_its_neighbours_in_the_sweep(c
     row = cli("explain", run.path, stored["design_id"], "--out", "roof.svg", "--json")
     assert (row["latency_s"], row["picture"]) == (pytest.approx(stored["latency_s"]), "roof.svg")
     steps = {(step["knob"], step["direction"]): step for step in row["steps"]}
-    assert {knob for knob, _ in steps} >= set(PRESETS["tpu-v4"].knobs)
+    of_chip = {knob.name for knob in PRESETS["tpu-v4"].family.knobs} - {"io_process_nm", "die_link_gbps"}  # one die
+    assert {knob for knob, _ in steps} >= {name for name in of_chip if row[name]} | {"chips", "tensor_parallel", "pue"}
     neighbour = design(run, "chips = 2 AND mxu_size = 96 AND hbm_channels = 16")
     for column, change in steps["hbm_channels", "down"]["changes"].items():
         assert change == pytest.approx(neighbour[column] / stored[column] - 1)

@@ -43,7 +43,8 @@ def test_listing_and_querying_do_not_load_torch(arguments):
 
 
 @posix_only
-def test_ctrl_c_says_how_to_resume(tmp_path):
+def test_ctrl_c_says_how_to_resume(tmp_path, monkeypatch):
+    monkeypatch.delenv("ARCHSWEEP_PROGRESS", raising=False)
     (tmp_path / "long.toml").write_text(SWEEP.replace("SIZE", "20000"))
     # A shell's background jobs inherit an ignored SIGINT.
     listen = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}

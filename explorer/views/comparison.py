@@ -1,35 +1,27 @@
 """Designs side by side: a column for each, and a line for whatever tells them apart."""
 
-from __future__ import annotations
-
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from explorer.analysis.inquiry import Case
+from explorer.analysis.intervals import Difference, operators_note, unmeasured_shares
 from explorer.catalog.units import quantity
-from explorer.cli.breakdowns import PART_TITLES, Labelled
-from explorer.cli.output import print_wrapped, say
-from explorer.cli.rows import RESULT_NAMES, SPEC_NAMES, span_of
-from explorer.cli.tables import Figure, print_rows
-
-if TYPE_CHECKING:
-    from explorer.analysis.intervals import Basis
-    from explorer.engine.design import Design
-    from explorer.sweep.goals import Goals
+from explorer.sweep.goals import Goals
+from explorer.views.breakdowns import PART_TITLES
+from explorer.views.page import Figure, Page
+from explorer.views.rows import RESULT_NAMES, SPEC_NAMES, span_of
 
 Row = Mapping[str, Any]
 HEADLINES = ("latency_s", "ttft_s", "tpot_s", "tokens_per_s", "energy_j", "usd_per_million_tokens")
 
 
-def print_comparison(
-    designs: Sequence[Design],
-    rows: Sequence[Row],
-    parts: Sequence[Labelled],
-    bases: Sequence[Mapping[str, Basis]],
-    goals: Goals,
-) -> None:
-    from explorer.analysis.intervals import differences, intervals_of, operators_note, unmeasured_shares
-
+def comparison_page(cases: Sequence[Case], apart: Sequence[Mapping[str, Difference]], goals: Goals) -> Page:
+    page, rows, scenarios = Page(), [case.row for case in cases], [case.asked.scenario for case in cases]
+    page.heading(scenarios[0].workload.name)
     headers = [row["preset"] if row["design_id"] is None else f"design {row['design_id']}" for row in rows]
+    counts = Counter(headers)
+    headers = [header + f" #{place}" * (counts[header] > 1) for place, header in enumerate(headers)]
 
     def table(title: str, among: Sequence[Row], names: Iterable[str], unit: str = "", *, ratios: bool = False) -> None:
         lines = [
@@ -38,8 +30,8 @@ def print_comparison(
             if any(value is not None for value in values)
         ]
         if lines:
-            say()
-            print_rows(lines, list(lines[0]))
+            page.say()
+            page.table(lines)
 
     def differing(names: Iterable[str]) -> list[str]:
         return [name for name in names if len({row.get(name) for row in rows}) > 1]
@@ -48,7 +40,7 @@ def print_comparison(
     labelled = [name for name, model in goals.added.items() if model == "latency_s"]
     verdicts = ["reason", *(["meets_constraints"] if goals.constraints else [])]
     table("result", rows, [*ranked, *verdicts, *goals.derived, *RESULT_NAMES, *labelled], ratios=True)
-    intervals, apart = list(map(intervals_of, rows, bases)), differences(designs, rows, bases)
+    intervals = [case.intervals for case in cases]
     if names := [name for name in dict.fromkeys([*ranked, *HEADLINES]) if any(name in own for own in intervals)]:
         spans = [
             {"90% interval": name}
@@ -58,9 +50,9 @@ def print_comparison(
             }
             for name in names
         ]
-        say()
-        print_rows(spans, list(spans[0]))
-        say()
+        page.say()
+        page.table(spans)
+        page.say()
     for header, own in zip(headers, apart, strict=True):
         larger, smaller = (
             ", ".join(name for name in names if name in own and own[name].beyond_error == beyond)
@@ -69,18 +61,19 @@ def print_comparison(
         clauses = [f"larger than the error in {larger}"] * bool(larger)
         clauses += [f"within the error in {smaller}"] * bool(smaller)
         if clauses:
-            print_wrapped(f"The difference of {header} from {headers[0]} is {', and '.join(clauses)}.", indent="")
-    for header, basis in zip(headers, bases, strict=True):
-        if unmeasured_shares(basis):
-            print_wrapped(f"{header}: {operators_note(basis)}", indent="")
+            page.wrap(f"The difference of {header} from {headers[0]} is {', and '.join(clauses)}.")
+    for header, case in zip(headers, cases, strict=True):
+        if unmeasured_shares(case.bases):
+            page.wrap(f"{header}: {operators_note(case.bases)}")
     table("spec sheet", rows, differing(SPEC_NAMES), ratios=True)
-    presets = ["preset", *(name for design in designs for name in design.scenario.pool_presets)]
-    table("knob", rows, differing([*presets, *(name for design in designs for name in design.scenario.knobs)]))
-    for label in parts[0]:
+    presets = ["preset", *(name for scenario in scenarios for name in scenario.pool_presets)]
+    table("knob", rows, differing([*presets, *(name for scenario in scenarios for name in scenario.knobs)]))
+    for label in cases[0].breakdowns:
         for key, (title, unit) in PART_TITLES.items():
-            each = [own[label][key] for own in parts]
+            each = [case.breakdowns[label][key] for case in cases]
             names = [name for own in each for name in sorted(own, key=own.get, reverse=True)]
             table(f"{label}: {title.lower()}" if label else title.lower(), each, names, unit)
+    return page
 
 
 def _cells(values: Sequence[Any], unit: str, ratios: bool) -> list[Figure]:

@@ -3,10 +3,11 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from archmodels.families.catalog import BOTTLENECKS
 from archmodels.metrics import LIMITED_TIMES, METRICS, SPEC_SHEET, reason_of
+from explorer.catalog.columns import unit_of
 from explorer.catalog.units import quantity
-from explorer.cli.output import print_wrapped, say
-from explorer.cli.tables import print_pairs
+from explorer.views.page import Page
 
 Intervals = Mapping[str, tuple[float, float]]
 
@@ -15,17 +16,17 @@ SPEC_NAMES = [metric.name for metric in SPEC_SHEET]
 RESULT_NAMES = [name for name in METRICS if name not in (*SPEC_NAMES, *VERDICT)]
 
 
-def print_verdict(row: Mapping[str, Any]) -> None:
+def show_verdict(page: Page, row: Mapping[str, Any]) -> None:
     if row.get("reason"):
         reason = reason_of(row["reason"])
         needed, available = (quantity(row[name], reason.unit) for name in ("needed", "available"))
-        say(f"Infeasible ({row['reason']}): {reason.meaning}.", style="yellow")
+        page.say(f"Infeasible ({row['reason']}): {reason.meaning}.", style="yellow")
         if row["reason"] in LIMITED_TIMES:
-            say(f"It is {needed}, and the limit is {available}.", style="yellow")
+            page.say(f"It is {needed}, and the limit is {available}.", style="yellow")
         else:
-            say(f"Needed {needed}, available {available}.", style="yellow")
+            page.say(f"Needed {needed}, available {available}.", style="yellow")
         if hint := _hint(row):
-            print_wrapped(hint, indent="")
+            page.wrap(hint)
 
 
 def _hint(row: Mapping[str, Any]) -> str:
@@ -43,12 +44,9 @@ def span_of(ends: tuple[float, float], unit: str) -> str:
     return " to ".join(quantity(float(f"{end:.2g}"), unit) for end in ends)
 
 
-def print_section(
-    title: str, row: Mapping[str, Any], names: Collection[str], intervals: Intervals | None = None
+def show_section(
+    page: Page, title: str, row: Mapping[str, Any], names: Collection[str], intervals: Intervals | None = None
 ) -> None:
-    from archmodels.families.catalog import BOTTLENECKS
-    from explorer.catalog.columns import unit_of
-
     shown = {name: quantity(row[name], unit_of(name)) for name in names if row.get(name) is not None}
     ranges = {name: ends for name, ends in (intervals or {}).items() if name in shown}
     width = max((len(shown[name]) for name in ranges), default=0)
@@ -57,12 +55,12 @@ def print_section(
     if shown.get("bottleneck") in BOTTLENECKS:
         shown["bottleneck"] += f" ({BOTTLENECKS[row['bottleneck']]})"
     if shown:
-        say(f"\n{title}", style="bold")
-        print_pairs(shown)
+        page.heading(title)
+        page.pairs(shown)
 
 
-def print_knobs(row: Mapping[str, Any], knobs: Collection[str], first: Collection[str]) -> None:
+def show_knobs(page: Page, row: Mapping[str, Any], knobs: Collection[str], first: Collection[str]) -> None:
     """As KNOB=VALUE, unrounded, ready to be passed back."""
     names = sorted((name for name in row if name in knobs and row[name] is not None), key=lambda n: n not in first)
-    say("\nKnobs", style="bold")
-    print_wrapped(" ".join(f"{name}={row[name]}" for name in names))
+    page.heading("Knobs")
+    page.wrap(" ".join(f"{name}={row[name]}" for name in names), indent="  ")

@@ -1,25 +1,23 @@
 """A front as tables for people: one for each group and family, with only the knobs that tell its designs apart."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import pyarrow as pa
+
+from explorer.analysis.trust import bottleneck_note, near_note, trust_in
 from explorer.catalog.units import cell
-from explorer.cli.output import print_wrapped, result_rows, say
-from explorer.cli.tables import print_rows
-
-if TYPE_CHECKING:
-    import pyarrow as pa
-
-    from explorer.results.objectives import Objective
-    from explorer.results.record import Record
+from explorer.results.front import evenly_spaced
+from explorer.results.objectives import Objective
+from explorer.results.record import Record
+from explorer.views.page import Page
 
 MAX_TABLES = 24
 
 
-def print_front(
+def show_front(
+    page: Page,
     record: Record,
     front: pa.Table,
     objectives: Sequence[Objective],
@@ -33,9 +31,6 @@ def print_front(
 
     `within` says that each was picked, by the last objective, from those that near the best in the others.
     """
-    from explorer.analysis.trust import bottleneck_note, near_note, trust_in
-    from explorer.results.front import evenly_spaced
-
     ranked = [objective.column for objective in objectives]
     # Families share few knobs, so each has its own table even where they share a front.
     split_by = record.group_by
@@ -44,7 +39,7 @@ def print_front(
     telling = [name for name in (*record.sweep["columns"], *record.varied) if name not in (*ranked, *split_by)]
     chosen = {*record.sweep["columns"], *(name for names in record.swept.values() for name in names)}
     tables: dict[str, list[dict[str, Any]]] = defaultdict(list)
-    for row in result_rows(front):
+    for row in front.to_pylist():
         tables[", ".join(f"no {name}" if row[name] is None else f"{name} = {row[name]}" for name in split_by)].append(
             row
         )
@@ -56,21 +51,21 @@ def print_front(
         rows.sort(key=lambda row: objectives[0].sign * row[ranked[0]])
         shown = [rows[place] for place in evenly_spaced(len(rows), max_rows)]
         count = f"{len(shown)} of {len(rows):,}, from end to end" if len(shown) < len(rows) else f"{len(rows):,}"
-        say(f"\n{title} ({count})", style="bold")
+        page.heading(f"{title} ({count})")
         unused = [name for name in record.varied if all(_is_of_another_memory(name, row) for row in rows)]
         present = [name for name in telling if name not in unused and _tells_something(name, rows, name in chosen)]
         shared = [name for name in present if len(rows) > 1 and len({row[name] for row in rows}) == 1]
         presets = ["preset"] if len({row["preset"] for row in rows}) > 1 else []
         differing = [name for name in present if name not in shared]
         columns = ["design_id", *ranked, *added, "bottleneck", *presets, *differing]
-        print_rows(shown, list(dict.fromkeys(columns)), unfolded=1 + len(ranked))
+        page.table(shown, list(dict.fromkeys(columns)), unfolded=1 + len(ranked))
         if shared:
-            print_wrapped("All have " + " ".join(f"{name}={cell(rows[0][name])}" for name in shared), indent="")
+            page.wrap("All have " + " ".join(f"{name}={cell(rows[0][name])}" for name in shared))
         if title in winners:
-            print_wrapped(near_note(record, rows[0], verdicts[title], near_in), indent="")
-        print_wrapped(bottleneck_note(rows), indent="")
+            page.wrap(near_note(record, rows[0], verdicts[title], near_in))
+        page.wrap(bottleneck_note(rows))
     if len(tables) > MAX_TABLES:
-        say(f"\n{len(tables) - MAX_TABLES:,} more groups are not shown. `pareto` with --csv or --json prints all.")
+        page.say(f"\n{len(tables) - MAX_TABLES:,} more groups are not shown. `pareto` with --csv or --json prints all.")
 
 
 def _tells_something(name: str, rows: Sequence[dict[str, Any]], is_swept: bool) -> bool:

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from archmodels.metrics import reason_of
+from explorer.analysis.inquiry import Labelled
 from explorer.catalog.units import MISSING, cell, quantity
-from explorer.cli.output import print_wrapped, say
-from explorer.cli.tables import Figure, print_rows
+from explorer.views.page import Figure, Page, percent
 
 MAX_OPERATORS = 15
 MIN_CHANGE = 5e-4  # prints as 0.1%
@@ -17,50 +17,49 @@ PART_TITLES = {
     "cost_by_component_usd": ("Cost of the system", "USD"),
 }
 
-Labelled = Mapping[str, Mapping[str, Any]]
 
-
-def as_json(breakdowns: Labelled) -> Mapping[str, Any]:
-    """The keys that join a row's own."""
-    return breakdowns.get("") or {"workloads": breakdowns}
-
-
-def print_breakdowns(breakdowns: Labelled) -> None:
+def show_breakdowns(page: Page, breakdowns: Labelled) -> None:
     for label, breakdown in breakdowns.items():
         prefix = f"{label}: " if label else ""
         if breakdown["operators"]:
-            say(f"\n{prefix}Time by operator", style="bold")
-            _print_operators(breakdown["operators"])
+            page.heading(f"{prefix}Time by operator")
+            _show_operators(page, breakdown["operators"])
         for key, (title, unit) in PART_TITLES.items():
             if parts := sorted(breakdown[key].items(), key=lambda part: -part[1]):
                 total = sum(breakdown[key].values())
-                say(f"\n{prefix}{title}: {quantity(total, unit)}", style="bold")
-                width = max(map(len, breakdown[key]))
-                for name, part in parts:
-                    say(f"  {name:{width}}  {part / total:6.1%}  {quantity(part, unit)}")
+                page.heading(f"{prefix}{title}: {quantity(total, unit)}")
+                page.pairs({name: f"{part / total:6.1%}  {quantity(part, unit)}" for name, part in parts})
 
 
-def _print_operators(operators: Sequence[Mapping[str, Any]]) -> None:
-    total_s = sum(operator["latency_s"] for operator in operators)
-    rows = [
-        {
-            "operator": operator["name"],
-            "time": Figure(quantity(operator["latency_s"], "s")),
-            "share": Figure(f"{operator['latency_s'] / total_s:.1%}" if total_s else MISSING),
-            "unit": operator["unit"],
-            "busy": Figure(quantity(operator["busy_s"], "s")),
-            "tile": " ".join(f"{name}={size}" for name, size in (operator["tile"] or {}).items()) or None,
-        }
-        for operator in sorted(operators, key=lambda operator: (operator["kind"] is None, -operator["latency_s"]))
-    ]
-    print_rows(rows, list(rows[0]))
+def _show_operators(page: Page, operators: Sequence[Mapping[str, Any]]) -> None:
+    total_s, shown = sum(each["latency_s"] for each in operators), sorted(operators, key=lambda x: -x["latency_s"])
+    if len(others := shown[MAX_OPERATORS:]) > 1:
+        sums = {name: sum(each[name] for each in others) for name in ("latency_s", "busy_s")}
+        shown[MAX_OPERATORS:] = [{"name": f"{len(others):,} others", "unit": None, "tile": None, **sums}]
+    page.table(
+        [
+            {
+                "operator": operator["name"],
+                "time": Figure(quantity(operator["latency_s"], "s")),
+                "share": Figure(f"{operator['latency_s'] / total_s:.1%}" if total_s else MISSING),
+                "unit": operator["unit"],
+                "busy": Figure(quantity(operator["busy_s"], "s")),
+                "tile": " ".join(f"{name}={size}" for name, size in (operator["tile"] or {}).items()) or None,
+            }
+            for operator in shown
+        ]
+    )
 
 
-def print_steps(title: str, steps: Sequence[Mapping[str, Any]], row: Mapping[str, Any]) -> None:
+def show_steps(page: Page, title: str, steps: Sequence[Mapping[str, Any]], row: Mapping[str, Any]) -> None:
     """Knobs that move an objective the most come first."""
 
+    def changes(step: Mapping[str, Any]) -> dict[str, float | None]:
+        best = step.get("best_rate")
+        return {**step["changes"], **({f"best_{best['column']}": best["change"]} if best else {})}
+
     def effect(step: Mapping[str, Any]) -> float:
-        return max(abs(change or 0.0) for change in step["changes"].values())
+        return max(abs(change or 0.0) for change in changes(step).values())
 
     def verdict(step: Mapping[str, Any]) -> str:
         if step["reason"] != row["reason"]:
@@ -82,15 +81,15 @@ def print_steps(title: str, steps: Sequence[Mapping[str, Any]], row: Mapping[str
         {
             "knob": knob,
             "step": f"{cell(step['from'])} -> {cell(step['to'])}",
-            **{name: None if by is None else Figure(f"{by:+z.1%}") for name, by in step["changes"].items()},
+            **{name: percent(by) for name, by in changes(step).items()},
             "becomes": verdict(step),
         }
         for knob in sorted(telling, key=lambda knob: -max(map(effect, by_knob[knob])))
         for step in by_knob[knob]
     ]
-    say(f"\n{title}", style="bold")
+    page.heading(title)
     if rows:
-        print_rows(rows, list(rows[0]), unfolded=len(rows[0]))
+        page.table(rows, list(rows[0]), unfolded=len(rows[0]))
     if idle := [knob for knob in by_knob if knob not in telling]:
         outcome = "As infeasible" if row["reason"] else f"Under {MIN_CHANGE:.2%}"
-        print_wrapped(f"{outcome} either way: {', '.join(idle)}", indent="")
+        page.wrap(f"{outcome} either way: {', '.join(idle)}")
