@@ -215,12 +215,8 @@ def _merging(shard: Shard, rows: Tensor, pieces: Tensor, key_dim: int, value_dim
     ops: list[Op] = [
         Transfer("gather_queries", "all-gather", "cache", rows * pieces * key_dim * shard.operand_bytes),
         Transfer("swap_outputs", "all-to-all", "cache", rows * pieces * output_bytes),
-        Operator(
-            "merge_outputs",
-            weighed._replace(output_bytes=weighed.output_bytes / pieces),
-            reads=(ATTENDED,),
-            writes=ATTENDED,
-        ),
+        # It reads what the other chips have sent, and so changes no other tensor's life.
+        Operator("merge_outputs", weighed._replace(output_bytes=weighed.output_bytes / pieces), reads=()),
     ]
     return repeated(ops, (pieces - 1).sign())
 

@@ -35,6 +35,13 @@ def test_a_prompt_gathers_what_is_cached_before_it():
     assert fresh[1] == pytest.approx(fresh[0]) and cached[1] > cached[0] + 4 * 2**16 * LATENT_BYTES * 7 / 8 / 9e11 / 2
 
 
+@pytest.mark.parametrize("workload", ["llama-3-8b", "deepseek-v3"])
+def test_a_design_with_no_cut_is_the_same_beside_one_that_has(workload):
+    knobs = {"phase": "serve", "serving": "continuous", "batch": 32}
+    alone, beside = (rows_of(workload, **knobs, decode_context_parallel=each).iloc[0] for each in (1, [1, 2]))
+    assert (beside.energy_j, beside.latency_s) == pytest.approx((alone.energy_j, alone.latency_s), rel=1e-12)
+
+
 def test_it_needs_chips_that_hold_copies():
     assert rows_of("llama-3-8b", decode_context_parallel=2).reason[0] == "kv_copies"
     with pytest.raises(explorer.InputError, match="only where a language model decodes"):
