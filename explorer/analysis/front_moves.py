@@ -1,6 +1,10 @@
 """What moved on the front between two runs, and why. It reads their rows and manifests, and evaluates nothing."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
+from operator import attrgetter
+from statistics import median
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -22,8 +26,15 @@ class Moves(NamedTuple):
     objectives: tuple[Objective, ...]
     group_by: list[str]
     causes: list[str]  # how the two sweeps differ
+    groups: list[dict[str, Any]]  # how many moved in each, how far, and most often why
     best: list[dict[str, Any]]  # for each group and objective
     designs: list[dict[str, Any]]  # one for each design on either front
+
+
+class _Move(NamedTuple):
+    group: str
+    design: dict[str, Any]
+    kinds: list[str]  # of its reasons, in words that other designs share
 
 
 def front_moves(first: Record, second: Record) -> Moves:
@@ -52,10 +63,12 @@ def front_moves(first: Record, second: Record) -> Moves:
     pairs += [(earlier.get(row["design_id"]), row) for row in after if row["design_id"] not in seen]
     sides = [_Side(*each, objectives, keys) for each in zip(runs, (before, after), strict=True)]
     group_by = [name for name in first.group_by if name in second.group_by]
-    designs = [_move(pair, sides, group_by) for pair in pairs]
-    designs.sort(key=lambda design: MOVES.index(design["move"]))
+    group_of = attrgetter("group")
+    found = sorted((_move(pair, sides, group_by) for pair in pairs), key=group_of)
+    groups = [_tally(list(own), objectives, group_by) for _, own in groupby(found, key=group_of)]
+    designs = sorted((each.design for each in found), key=lambda design: MOVES.index(design["move"]))
     best = list(_best(before, after, objectives, group_by))
-    return Moves(objectives, group_by, list(_causes(first, second)), best, designs)
+    return Moves(objectives, group_by, list(_causes(first, second)), groups, best, designs)
 
 
 def _twins(front: pa.Table, other: Record, keys: Mapping[str, Sequence[str]]) -> dict[int, Row]:
@@ -99,12 +112,13 @@ class _Side:
         costs = [objective.sign * row[objective.column] for objective in self.objectives]
         gaps = ((self._costs - costs) / [abs(cost) or 1 for cost in costs])[self._groups == self._group(row)]
         rival = self.front[gaps.index[gaps.to_numpy().max(axis=1).argmin()]]  # which is better by the widest margin
+        is_tie = all(rival[objective.column] == row[objective.column] for objective in self.objectives)
         names = ["preset"] if rival["preset"] != row["preset"] else self.keys[row["preset"]]
         knobs = _settings(rival, [name for name in names if rival[name] != row[name]])
-        return f"beaten by design {rival['design_id']}" + f" ({knobs})" * bool(knobs)
+        return f"{'equalled' if is_tie else 'beaten'} by design {rival['design_id']}" + f" ({knobs})" * bool(knobs)
 
 
-def _move(pair: Sequence[Row | None], sides: Sequence[_Side], group_by: Sequence[str]) -> dict[str, Any]:
+def _move(pair: Sequence[Row | None], sides: Sequence[_Side], group_by: Sequence[str]) -> _Move:
     (old, new), figures = pair, dict[str, Any]()
     was_on, is_on = (bool(row and row["design_id"] in side.ids) for row, side in zip(pair, sides, strict=True))
     for _, name in sides[0].objectives:
@@ -112,12 +126,16 @@ def _move(pair: Sequence[Row | None], sides: Sequence[_Side], group_by: Sequence
         figures[f"{name}_change"] = _change(figures[f"{name}_before"], figures[f"{name}_after"])
     has_moved = any(abs(figures[f"{name}_change"] or 0) > LEAST_CHANGE for _, name in sides[0].objectives)
     why = [f"was {sides[0].why_off(old)}"] if not was_on else [] if is_on else [f"now {sides[1].why_off(new)}"]
+    kinds = [text for text in why if " by design " not in text]
     if old and new and old["feasible"] and new["feasible"]:
-        names = ["bottleneck", *(name for name in sides[0].chosen if name in sides[1].chosen)]
-        why += [f"{name} {cell(old[name])} -> {cell(new[name])}" for name in names if old[name] != new[name]]
+        for name in ("bottleneck", *(name for name in sides[0].chosen if name in sides[1].chosen)):
+            if old[name] != new[name]:
+                why.append(f"{name} {cell(old[name])} -> {cell(new[name])}")
+                are_counts = isinstance(old[name], int) and isinstance(new[name], int)
+                kinds.append(f"{name} {'rose' if new[name] > old[name] else 'fell'}" if are_counts else why[-1])
     row = new or old
     assert row
-    return {
+    design = {
         "move": "entered" if not was_on else "left" if not is_on else "moved" if has_moved else "stayed",
         **{name: row[name] for name in (*group_by, "preset")},
         **{f"design_id_{side}": each and each["design_id"] for side, each in zip(SIDES, pair, strict=True)},
@@ -125,6 +143,16 @@ def _move(pair: Sequence[Row | None], sides: Sequence[_Side], group_by: Sequence
         "why": "; ".join(why),
         "knobs": _settings(row, sides[0].keys[row["preset"]]),
     }
+    return _Move(repr([row[name] for name in group_by]), design, kinds)
+
+
+def _tally(moves: Sequence[_Move], objectives: Sequence[Objective], group_by: Sequence[str]) -> dict[str, Any]:
+    counts = Counter(each.design["move"] for each in moves)
+    tally = {name: moves[0].design[name] for name in group_by} | {move: counts[move] for move in MOVES}
+    for name in (f"{objective.column}_change" for objective in objectives):
+        changes = [each.design[name] for each in moves if each.design[name] is not None]
+        tally[name] = median(changes) if changes else None
+    return tally | {"why": dict(Counter(kind for each in moves for kind in each.kinds).most_common())}
 
 
 def _best(

@@ -92,8 +92,7 @@ def save(
     as_json: Json = False,
 ) -> None:
     """Save a run's design as a preset file, which goes wherever a preset's name does."""
-    with working("save"):
-        saved = explorer.load(folder, trust_code=trust_code).save(design_id, out)
+    saved = explorer.load(folder, trust_code=trust_code).save(design_id, out)
     print_answer(saved.page, saved, as_json)
 
 

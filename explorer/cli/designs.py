@@ -1,5 +1,6 @@
 """Commands about one chip, one workload, or one running the other."""
 
+from contextlib import nullcontext
 from typing import Annotated
 
 import typer
@@ -25,15 +26,13 @@ def describe(
     preset: Preset, settings: Settings = None, calibration: CalibrationFile = None, as_json: Json = False
 ) -> None:
     """Show a chip's knobs, and the spec sheet that follows from them."""
-    with working("describe"):
-        sheet = explorer.describe(preset, calibration=calibration, **read_settings(settings, explorer.describe))
+    sheet = explorer.describe(preset, calibration=calibration, **read_settings(settings, explorer.describe))
     print_answer(sheet.page, sheet, as_json)
 
 
 def workload(workload: Workload, settings: Settings = None, as_json: Json = False) -> None:
     """Show a workload's parameters, MACs and operators."""
-    with working("workload"):
-        summary = explorer.describe_workload(workload, **read_settings(settings, explorer.describe_workload))
+    summary = explorer.describe_workload(workload, **read_settings(settings, explorer.describe_workload))
     print_answer(summary.page, summary, as_json)
 
 
@@ -49,7 +48,8 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Evaluate one design on one workload."""
-    with working("evaluate"):
+    # Loading the models takes about as long as a call may be silent, which matters only where a search follows.
+    with working("evaluate") if "=auto" in " ".join(settings or ()).lower() else nullcontext():
         given = read_settings(settings, explorer.evaluate)
         given.update(calibration=calibration, numerical_error=numerical_error, compile="off")  # no kernel would pay
         if as_json and not breakdown:  # the bare row, which may be passed back

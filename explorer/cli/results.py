@@ -73,10 +73,9 @@ def pareto(
 ) -> None:
     """Print a run's Pareto front, or find another in the same designs."""
     _check_one_format(as_json, as_csv)
-    with working("pareto"):
-        run = explorer.load(folder, trust_code=trust_code)
-        front = run.front(objectives or None, where, within=within, smallest=smallest, confidence=with_confidence)
-        page = Page() if as_json or as_csv else front.page
+    run = explorer.load(folder, trust_code=trust_code)
+    front = run.front(objectives or None, where, within=within, smallest=smallest, confidence=with_confidence)
+    page = Page() if as_json or as_csv else front.page
     if as_json:
         print_json_rows(result_rows(front.rows))
     elif as_csv:
@@ -105,9 +104,7 @@ def plot(
 ) -> None:
     """Draw a run's designs, its front and the real chips."""
     view: dict[str, Any] = {"color": color, "xlim": xlim, "ylim": ylim, "frame": "all" if every else "front"}
-    with working("plot"):
-        path = explorer.load(folder).plot(x, y, out, labels=labels, **view)
-    _print_path(path, as_json)
+    _print_path(explorer.load(folder).plot(x, y, out, labels=labels, **view), as_json)
 
 
 def report(

@@ -1,20 +1,21 @@
 """A sweep before it is run, a finished run, and two runs compared."""
 
 import shlex
-from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
 from rich.filesize import decimal
 
 from explorer.analysis.front_moves import MOVES, Moves
+from explorer.results.front import evenly_spaced
 from explorer.results.record import Record
 from explorer.views.fronts import show_front
 from explorer.views.page import Page, percent
 
 ROWS_PER_FRONT = 8
-ROWS_PER_MOVE = 10
-MAX_BEST_ROWS = 48
+ROWS_PER_MOVE = 5
+REASONS_PER_GROUP = 3
+MAX_ROWS = 48
 
 
 def forecast_page(plan: Mapping[str, Any], warnings: list[str]) -> Page:
@@ -55,22 +56,28 @@ def summary_page(record: Record, summary: Mapping[str, Any]) -> Page:
 
 
 def moves_page(first: Record, second: Record, moves: Moves) -> Page:
-    page, counts = Page(), Counter(design["move"] for design in moves.designs)
+    page, changes = Page(), {objective.column: f"{objective.column}_change" for objective in moves.objectives}
     page.heading(f"From {first.store.path} to {second.store.path}, by {', '.join(map(str, moves.objectives))}")
-    page.wrap(f"Of the designs on either front: {', '.join(f'{counts[move]:,} {move}' for move in MOVES)}.")
     page.heading("What differs between the runs")
     for cause in moves.causes or ["Nothing that decides their rows."]:
         page.wrap(cause, indent="  ")
-    if moves.best:
-        page.heading("The best of each objective" + _some_of(len(moves.best), MAX_BEST_ROWS))
-        page.table([row | {"change": percent(row["change"])} for row in moves.best[:MAX_BEST_ROWS]])
-    changes = {objective.column: f"{objective.column}_change" for objective in moves.objectives}
+    if not moves.designs:
+        page.say("\nBoth fronts are empty.")
+        return page
+    page.heading("The designs on either front, and their median change" + _some_of(len(moves.groups), MAX_ROWS))
+    groups = moves.groups[:MAX_ROWS]
+    medians = [group | {name: percent(group[x]) for name, x in changes.items()} for group in groups]
+    page.table(medians, [*moves.group_by, *MOVES, *changes])
+    for group in (group for group in groups if group["why"]):
+        reasons = ", ".join(f"{why} ({count:,})" for why, count in list(group["why"].items())[:REASONS_PER_GROUP])
+        whose = " ".join(f"{name}={group[name]}" for name in moves.group_by)
+        page.wrap(f"Most often{f' with {whose}' * bool(whose)}: {reasons}")
+    page.heading("The best of each objective" + _some_of(len(moves.best), MAX_ROWS))
+    page.table([row | {"change": percent(row["change"])} for row in moves.best[:MAX_ROWS]])
     for move, title in (("entered", "Entered the front"), ("left", "Left the front"), ("moved", "Moved along with it")):
-        own = [design for design in moves.designs if design["move"] == move]
-        own.sort(key=lambda design: -max(abs(design[name] or 0) for name in changes.values()))
-        if own:
-            page.heading(title + (_some_of(len(own), ROWS_PER_MOVE) or f" ({len(own)})"))
-        for design in own[:ROWS_PER_MOVE]:
+        if own := [design for design in moves.designs if design["move"] == move]:
+            page.heading(title + _some_of(len(own), ROWS_PER_MOVE))
+        for design in map(own.__getitem__, evenly_spaced(len(own), ROWS_PER_MOVE)):
             ids = dict.fromkeys(x for x in (design["design_id_before"], design["design_id_after"]) if x is not None)
             moved = ", ".join(f"{name} {percent(design[x])}" for name, x in changes.items() if design[x] is not None)
             page.wrap(f"{' -> '.join(map(str, ids))}: {design['preset']} {design['knobs']}")

@@ -51,6 +51,8 @@ def test_a_new_constraint_is_named_and_other_objectives_are_set_aside(cli, run):
     text = cli("compare", run("first").path, limited.path).out
     assert "constraints: [] -> [hbm_channels <= 32]" in text and "now outside the constraints" in text
     assert "by min latency_s, min cost_usd" in text
+    [tally], wide = run("first").compare(limited).details["groups"], sum(run("first").pareto()["hbm_channels"] > 32)
+    assert tally["left"] == tally["why"]["now outside the constraints"] == wide > 0
 
 
 def test_runs_that_cannot_be_compared_are_refused(cli, run):
