@@ -61,7 +61,7 @@ SWITCHES = {
     *GRAPH_CODES,
     ("chips", 1),
     ("context_parallel", 1),
-    ("decode_context_parallel", 1),
+    ("kv_parallel", 1),
     ("prefix_tokens", 0),
     ("sliding_window", 0),
 }

@@ -35,7 +35,7 @@ SHARED_REASONS = {
     "plan_chips": Reason("the plan's degrees multiply to more chips than there are", "chips"),
     "heads": Reason("tensor_parallel does not divide the query heads", "heads"),
     "kv_heads": Reason("kv_heads does not divide heads", "heads"),
-    "kv_copies": Reason("decode_context_parallel does not divide tensor_parallel over the KV heads", "chips"),
+    "kv_copies": Reason("kv_parallel does not divide tensor_parallel over the KV heads", "chips"),
     "conv_groups": Reason("conv_groups does not divide in_channels and out_channels", "channels"),
     "pipeline_layers": Reason("there are more stages than layers", "layers"),
     "context_tokens": Reason("context_parallel is above the tokens of a language model's prompt, or of 1", "tokens"),

@@ -36,6 +36,6 @@ def for_attention_pool(degree: str, plan: Plan, plans: Plans) -> Tensor:
     value = getattr(plan, degree)
     if degree == "expert_tensor_parallel":
         return value == plan.tensor_parallel
-    if degree == "decode_context_parallel" or (degree == "tensor_parallel" and plans.problem.work.keeps_heads_whole):
+    if degree == "kv_parallel" or (degree == "tensor_parallel" and plans.problem.work.keeps_heads_whole):
         return value > 0
     return _is_round(value, COARSE_BITS if degree in ("data_parallel", "tensor_parallel") else 1)

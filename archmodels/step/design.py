@@ -21,7 +21,7 @@ class PlanKnobs(NamedTuple):
     data_parallel: Tensor
     context_parallel: Tensor
     expert_tensor_parallel: Tensor
-    decode_context_parallel: Tensor
+    kv_parallel: Tensor
     plan_objective: Tensor
     microbatch: Tensor
     microbatches: Tensor | None = None  # that pass to an FFN pool and back, where there is one

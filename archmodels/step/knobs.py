@@ -37,7 +37,7 @@ EXPERT_CUT = Knob(
     neutral_as="tensor_parallel",
 )
 CACHE_CUT = Knob(
-    "decode_context_parallel",
+    "kv_parallel",
     "",
     "Chips of a tensor group that each keep a part of every sequence's KV cache, in place of a copy of a KV head.",
     *(1, MAX_CHIPS, 1),

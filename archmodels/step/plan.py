@@ -35,7 +35,7 @@ class Plan(NamedTuple):
     data_parallel: Tensor
     context_parallel: Tensor
     expert_tensor_parallel: Tensor  # it may be unset: read `expert_cut`
-    decode_context_parallel: Tensor  # within a tensor group
+    kv_parallel: Tensor  # within a tensor group
 
     @property
     def chips(self) -> Tensor:
@@ -64,9 +64,7 @@ class Plan(NamedTuple):
             return TensorCut(one, chips, one, self.expert_parallel, one)
         is_usual = fixed_value(self.expert_tensor_parallel) == UNSET
         holders = self.expert_parallel if is_usual else ceil_div(chips * self.expert_parallel, self.expert_cut)
-        return TensorCut(
-            chips, one, self.expert_cut, holders, self.decode_context_parallel if work.may_cut_cache else one
-        )
+        return TensorCut(chips, one, self.expert_cut, holders, self.kv_parallel if work.may_cut_cache else one)
 
     def resolved(self) -> dict[str, Tensor]:
         return self._replace(expert_tensor_parallel=self.expert_cut)._asdict()
@@ -76,7 +74,7 @@ class Plan(NamedTuple):
         tensor, pipeline, expert, data, context, *_ = self
         return {
             "tensor": (tensor, torch.ones_like(tensor)),
-            "cache": (self.decode_context_parallel, torch.ones_like(tensor)),
+            "cache": (self.kv_parallel, torch.ones_like(tensor)),
             "expert": (expert, tensor),
             "context": (context, tensor * expert),
             "expert_replicas": (context * data, tensor * expert),

@@ -181,7 +181,7 @@ def _loops(plans: Plans) -> list[_Loop]:
         _Loop("tensor_parallel", partial(_up_to, heads), worth=_divides_heads)
         if problem.work.keeps_heads_whole
         else None,
-        _Loop("decode_context_parallel", _cache_cuts, worth=_divides_copies) if problem.work.may_cut_cache else None,
+        _Loop("kv_parallel", _cache_cuts, worth=_divides_copies) if problem.work.may_cut_cache else None,
         _Loop("pipeline_parallel", partial(_up_to, layers)) if layers > 1 else None,
         _Loop("expert_parallel", partial(_up_to, experts)) if experts > 1 else None,
         None if problem.work.keeps_heads_whole else _Loop("tensor_parallel", _free_splits),
@@ -226,7 +226,7 @@ def _cache_cuts(plans: Plans, plan: Plan) -> tuple[Tensor, Tensor]:
 
 
 def _divides_copies(number: Tensor, plans: Plans, plan: Plan) -> Tensor:
-    return kv_copies(plans.problem.work, plan) % plan.decode_context_parallel == 0
+    return kv_copies(plans.problem.work, plan) % plan.kv_parallel == 0
 
 
 def _expert_cuts(plans: Plans, plan: Plan) -> tuple[Tensor, Tensor]:

@@ -88,9 +88,9 @@ def plan_limits(problem: Problem, plan: Plan, chips: Tensor) -> list[Limit]:
         ]
     else:
         limits.append(Limit("experts", plan.expert_parallel, 1))
-    if problem.work.may_cut_cache and fixed_value(plan.decode_context_parallel) != 1:
+    if problem.work.may_cut_cache and fixed_value(plan.kv_parallel) != 1:
         copies = kv_copies(problem.work, plan)
-        limits.append(Limit("kv_copies", round_up(copies, plan.decode_context_parallel), copies))
+        limits.append(Limit("kv_copies", round_up(copies, plan.kv_parallel), copies))
     if split and split.keeps_heads_whole:
         padded = ceil_div(split.heads, shards) * shards
         limits.insert(

@@ -11,14 +11,14 @@ from archmodels.execution.records import Problem
 from archmodels.families.catalog import FAMILIES
 from archmodels.families.family import Family
 from archmodels.knobs import Designs
-from archmodels.presets import PREFILL
+from archmodels.presets import FFN, PREFILL
 from archmodels.presets.calibration import Calibration
 from archmodels.verification.chain import Chain, Outcome
 from archmodels.verification.check import CYCLE_TOLERANCE, Check, can_execute, check, draw_problem, predict
 from archmodels.verification.mechanisms import mechanisms_of
 from archmodels.verification.sharded_layer import SENT_TOLERANCE, scaled_down, sharded_layer
 from archmodels.workloads.operators import DIMENSIONS, FUNCTIONS, Vector, Workload
-from explorer.analysis.pools import pools_of, prefill_pool_of
+from explorer.analysis.pools import ffn_pool_of, pools_of, prefill_pool_of
 from explorer.analysis.stored_designs import StoredDesigns
 from explorer.analysis.timeline import Track
 from explorer.analysis.verify_serving import verify_serving, with_a_queue
@@ -33,6 +33,7 @@ from explorer.results.record import Record
 
 log = logging.getLogger(__name__)
 
+FFN_POOL = "FFN pool"  # ends the label of its rows
 SIDES = ("predicted", "executed")
 
 
@@ -48,7 +49,7 @@ def verify_design(
     (design,) = designs_of([preset], workload, given, calibration)
     found, model = design.scenario.preset, design.scenario.workload
     queued = with_a_queue(design, given)
-    if not (can_execute(found.family) or queued):
+    if not (any(_systems(design)) or queued):
         raise InputError(
             f"{found.name} is of the {found.family.name} family, which has no executor. "
             "To compare it with measurements, use: archsweep validate"
@@ -109,6 +110,8 @@ def _systems(design: Design) -> Iterator[tuple[str, Design, str]]:
             yield label, prefill_pool_of(alone), "prefill."
         if can_execute(preset.family):
             yield label, alone, "decode." if two else ""
+        if FFN in pools_of(alone) and can_execute(preset.of_pool(FFN).family):
+            yield f"{label} {FFN_POOL}".strip(), ffn_pool_of(alone), "decode."
 
 
 def _execute(design: Design) -> tuple[list[dict[str, Any]], list[Track]]:
@@ -124,7 +127,8 @@ def _execute(design: Design) -> tuple[list[dict[str, Any]], list[Track]]:
                 tracks.append(Track(name, checked.executed.timeline, float(designs["clock_ghz"])))
         # A mechanism's check has no phase, so of two pools the decode pool runs it.
         mechanisms = {} if phase == "prefill." else mechanisms_of(layer_groups(alone))
-        for name, mechanism in (mechanisms | _sharded_layers(alone, operators)).items():
+        layers = {} if label.endswith(FFN_POOL) else _sharded_layers(alone, operators)
+        for name, mechanism in (mechanisms | layers).items():
             rows.append(
                 {"name": f"{label}: {name}" if label else name, **_run_chain(mechanism, Chain(family, designs))}
             )

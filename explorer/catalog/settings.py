@@ -19,7 +19,7 @@ from explorer.inputs.knobs import parse_value
 from explorer.inputs.links import Links
 
 POOL_PRESETS = tuple(prefix + "preset" for prefix in POOLS)
-TITLES = {PREFILL: "a prefill pool", FFN: "an FFN pool"}
+POOL_NAMES = {PREFILL: "prefill pool", FFN: "FFN pool"}
 # A row holds what these came to.
 ALWAYS_OF_POOL = {
     PREFILL: ("chips", *(knob.name for knob in (*DEGREES, EXPERT_CUT))),
@@ -80,7 +80,7 @@ class PresetReader:
             knobs = pool_knobs(prefix, own.family.knobs)
             for name in (name for name in again if name.removeprefix(prefix) not in knobs):
                 hint = advice(name, [prefix + each for each in knobs], see=f"archsweep knobs {own.name}")
-                raise refusal(place, f"{TITLES[prefix]} of {own.name} has no knob {name!r}. {hint}")
+                raise refusal(place, f"the {POOL_NAMES[prefix]} of {own.name} has no knob {name!r}. {hint}")
             columns = dict.fromkeys((*ALWAYS_OF_POOL[prefix], *sorted(name.removeprefix(prefix) for name in again)))
             other = other and self.calibration.apply(running(other, profile) if profile else other)
             preset = self._with_partner(preset, prefix, Partner(other, tuple(columns)), named, files, place)

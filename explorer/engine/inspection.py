@@ -9,7 +9,7 @@ from torch import Tensor
 from archmodels import evaluation
 from archmodels.knobs import Designs, Value
 from archmodels.metrics import SHARED_REASONS
-from archmodels.presets import Preset
+from archmodels.presets import FFN, Preset
 from archmodels.verification.ping_pong import played_out
 from archmodels.verification.serving import simulate
 from archmodels.workloads.groups import LayerGroup
@@ -64,6 +64,13 @@ def tensor_split(design: Design) -> tuple[int, int]:
     scenario = design.scenario
     first = evaluation.looking_inside(scenario.preset, scenario.workload, encode_design(design)).system.at(0)
     return int(first.plan.tensor_parallel), int(first.pool.problem.design.traffic["batch"])
+
+
+def ffn_sequences(design: Design) -> int:
+    """That its FFN pool gets at once."""
+    scenario = design.scenario
+    system = evaluation.looking_inside(scenario.preset, scenario.workload, encode_design(design)).system
+    return int(system.columns()[FFN + "sequences"])
 
 
 def layer_groups(design: Design) -> tuple[LayerGroup, ...]:

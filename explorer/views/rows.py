@@ -5,7 +5,9 @@ from typing import Any
 
 from archmodels.families.catalog import BOTTLENECKS
 from archmodels.metrics import LIMITED_TIMES, METRICS, SPEC_SHEET, reason_of
+from archmodels.presets import POOLS
 from explorer.catalog.columns import unit_of
+from explorer.catalog.settings import POOL_NAMES
 from explorer.catalog.units import quantity
 from explorer.views.page import Page
 
@@ -30,9 +32,12 @@ def show_verdict(page: Page, row: Mapping[str, Any]) -> None:
 
 
 def _hint(row: Mapping[str, Any]) -> str:
-    if row["reason"] == "memory_capacity" and row.get("prefill_chips"):
-        fits = row["memory_bytes_per_chip"] < row["needed"]  # that column is the decode pool's
-        return "It is the prefill pool that overflows: raise prefill_chips." if fits else ""
+    if row["reason"] == "memory_capacity":
+        others = [x for x in POOLS if row.get(x + "preset") and row["memory_bytes_per_chip"] != row["needed"]]
+        names, counts = (
+            " or ".join(each) for each in (map(POOL_NAMES.__getitem__, others), (x + "chips" for x in others))
+        )
+        return f"It is the {names} that overflows: raise {counts}." if others else ""
     more_chips = 'To find a count that is enough, use archsweep solve with --vary chips --until "feasible".'
     if row["reason"] == "overload":
         return f"batch={row['batch']} caps the requests in flight, and batch=auto takes all that fit. {more_chips}"

@@ -113,8 +113,8 @@ def test_only_the_designs_that_decode_have_the_pool():
     [
         ("gemm", {"ffn_preset": "b200"}, "only where the workload is a language model with feed-forward layers"),
         ("llama-3-8b", {"phase": "train", "ffn_chips": 2}, "only where phase is serve or decode"),
-        ("llama-3-8b", {"ffn_mxm_planes": 2}, "an FFN pool of h100 has no knob 'ffn_mxm_planes'"),
-        ("llama-3-8b", {"ffn_context_parallel": 2}, "an FFN pool of h100 has no knob 'ffn_context_parallel'"),
+        ("llama-3-8b", {"ffn_mxm_planes": 2}, "the FFN pool of h100 has no knob 'ffn_mxm_planes'"),
+        ("llama-3-8b", {"ffn_context_parallel": 2}, "the FFN pool of h100 has no knob 'ffn_context_parallel'"),
         ("llama-3-8b", {"ffn_dram_gib": 8}, "ffn_dram_gib changes nothing here"),
     ],
 )

@@ -144,6 +144,13 @@ def test_verify_runs_each_phase_on_its_own_pool(cli):
     assert prefills and prefills == operators("tpu-v5p", "llama-3-8b", "phase=prefill", "mxu_size=64")
 
 
+def test_verify_runs_the_feed_forward_layers_on_their_own_pool(cli):
+    knobs = ("phase=decode", "input_tokens=64", "batch=8", "ffn_preset=tpu-v5p", "ffn_chips=1", "ffn_microbatches=2")
+    report = cli("verify", "h100", "llama-3-8b", *knobs, "--json").json()
+    rows = {row["name"]: row["shape"].get("m") for row in report["operators"]}
+    assert report["ok"] and rows["FFN pool: decode.gate_up+swiglu"] == 4 and not any("qkv" in name for name in rows)
+
+
 def test_verify_simulates_the_loads_of_a_run(cli, tmp_path, monkeypatch):
     sweep = '[workload]\nname = "llama-3-8b"\nserving = "continuous"\nbatch = 64\n[[space]]\npreset = "h100"'
     (tmp_path / "one.toml").write_text('objectives = ["max tokens_per_s"]\n' + sweep)
@@ -179,6 +186,7 @@ def test_solve_varies_a_knob_of_the_prefill_pool(cli, knob):
     ("settings", "told"),
     [
         ("llama-3-70b batch=8 serving=disaggregated chips=4 prefill_chips=1", "the prefill pool that overflows"),
+        ("llama-3-8b phase=decode ffn_preset=groq-tsp ffn_chips=2", "the FFN pool that overflows: raise ffn_chips"),
         ("llama-3-8b requests_per_s=4", "batch=1 caps the requests in flight"),
         ("llama-3-8b max_tpot_s=0.001", "and the limit is 1 ms"),
         ("llama-3-8b requests_per_s=4 phase=prefill", "requests_per_s changes nothing here"),
