@@ -108,7 +108,7 @@ def _for_load(system: System, plans: Plans, load: Load, rest_w: Tensor) -> Plan:
     plans, own = plans._replace(useful_stages=load.rounds), system.at(LAST).plan
     if not plans.fewest:
         score, plan = best_plan(_by_step, plans, system, load, rest_w)
-        return where(score.isfinite(), plan, own)  # type: ignore[no-any-return]
+        return where(score.isfinite(), plan, own)
     least = plans.fewest.chips
     most = torch.maximum(least * MOST_OF_FEWEST, system.at(0).machine.chips * MOST_OF_ATTENTION).clamp(max=MAX_CHIPS)
     # A prefill pool that is sized to the others will follow them.
@@ -121,7 +121,8 @@ def _for_load(system: System, plans: Plans, load: Load, rest_w: Tensor) -> Plan:
         above, chips = ends(number, least, most)
         step, plan = best_plan(
             lambda plan, _, *given: _by_step(plan, *given),
-            *(plans._replace(chips=chips), above, system, *given),
+            plans._replace(chips=chips),
+            *(above, system, *given),
             allowed=lambda plan, above, *_: plan.chips > above,
         )
         plan = where(step.isfinite(), plan, system.at(LAST).plan)

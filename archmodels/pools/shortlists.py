@@ -20,7 +20,7 @@ def _is_fewest(parts: Tensor, whole: int) -> Tensor:
 
 
 def for_ffn_pool(degree: str, plan: Plan, plans: Plans) -> Tensor:
-    work, value = plans.problem.work, getattr(plan, degree)
+    work, value = plans.problem.work, plan[Plan._fields.index(degree)]
     assert work.sharding
     if degree == "pipeline_parallel":
         return _is_fewest(value, work.layers) | (value <= (1.0 if plans.useful_stages is None else plans.useful_stages))
@@ -33,7 +33,7 @@ def for_ffn_pool(degree: str, plan: Plan, plans: Plans) -> Tensor:
 
 def for_attention_pool(degree: str, plan: Plan, plans: Plans) -> Tensor:
     """Where its count is chosen too, over a wide range."""
-    value = getattr(plan, degree)
+    value = plan[Plan._fields.index(degree)]
     if degree == "expert_tensor_parallel":
         return value == plan.tensor_parallel
     if degree == "kv_parallel" or (degree == "tensor_parallel" and plans.problem.work.keeps_heads_whole):

@@ -50,20 +50,16 @@ def specs_of(preset: Preset, workload: Workload, designs: Designs) -> list[PoolS
     )
     first = _spec(preset, workload, _plain(designs, workload), "" if serving == "static" else "serving")
     queues: dict[str, Queue] = {PREFILL: "prefill_pool"} if serving == "disaggregated" else {}
+    if FFN in preset.partners and phase_of(workload, designs) in ("serve", "decode") and has_ffn_layers(workload):
+        queues[FFN] = ""
     others = []
-    for prefix, queue in (queues | {FFN: ""} if has_ffn_pool(preset, workload, designs) else queues).items():
+    for prefix, queue in queues.items():
         partner, own = preset.partners.get(prefix, Partner()), partner_designs(prefix, preset, workload, designs)
         if prefix == FFN:  # it is the attention pool that cuts its batch
             first = first._replace(designs={**first.designs, MICROBATCHES.name: own.pop(MICROBATCHES.name)})
         kind, own_designs = _spec(partner.preset or preset, workload, own, queue, partner.profile)
         others.append(PoolSpec(kind._replace(prefix=prefix, is_other_chip=partner.preset is not None), own_designs))
     return [first, *others]
-
-
-def has_ffn_pool(preset: Preset, workload: Workload, designs: Designs) -> bool:
-    if FFN not in preset.partners or phase_of(workload, designs) not in ("serve", "decode"):
-        return False
-    return has_ffn_layers(workload)
 
 
 def profile_of(preset: Preset, workload: Workload, designs: Designs) -> Profile:

@@ -15,7 +15,7 @@ from archmodels.step.training_memory import OPTIMIZER_BYTES, gradient_bytes, tra
 from archmodels.tensors import ceil_div, fixed_value
 from archmodels.workloads.assignment import Assignment, StepShape
 from archmodels.workloads.model import with_operators
-from archmodels.workloads.operators import Op, Operator, Transfer, Vector, Work, Workload
+from archmodels.workloads.operators import Operator, Transfer, Vector, Work, Workload
 from archmodels.workloads.training import build
 
 ADAM_OPS = 14.0  # ALU operations a parameter, counted from the update's formula
@@ -72,8 +72,7 @@ def _in_turns(
     design = design._replace(plan=design.plan._replace(microbatches=None))
     batches = batches if step else batches._replace(in_decode=batches.in_decode._replace(samples=samples))
     work = chip_work(workload, design, whole, plan, batches, step=step and StepShape(samples))
-    ops: list[Op] = [*work.operators, *work.transfers]
-    ops = [op._replace(repeats=op.repeats * count) if op.stage == "decode" else op for op in ops]
+    ops = [op._replace(repeats=op.repeats * count) if op.stage == "decode" else op for op in work.ops]
     return with_operators(work, ops, step_layers=work.step_layers * count)
 
 

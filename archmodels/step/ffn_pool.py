@@ -91,7 +91,8 @@ def _ffn_work(ffn: FfnPool, sequences: Tensor) -> FfnWork:
         *(limit for row in step.tables for limit in row.limits),
     ]
     return FfnWork(
-        *(_by_place(places, seconds) for seconds in (step.timeline.seconds, step.timeline.ideal_s)),
+        real_s=_by_place(places, step.timeline.seconds),
+        ideal_s=_by_place(places, step.timeline.ideal_s),
         energy_j=step.timeline.energy_j.sum(0) * plan.batch_groups,
         replicas=plan.data_parallel,
         verdict=verdict(limits, sequences, ffn.family.reasons),
@@ -144,7 +145,9 @@ def with_ffn_pool(step: StepCost, pool: Pool, work: Work, batches: Batching, ffn
     """`step` is the attention pool's own part, for all of its microbatches."""
     assert work.side
     plan, (samples, count) = pool.plan, for_ping_pong(pool.design, batches.in_decode.samples)
-    real_s, ideal_s = (_by_place(_places(step.timeline), each) for each in step.timeline[1:3])
+    real_s, ideal_s = (
+        _by_place(_places(step.timeline), each) for each in (step.timeline.seconds, step.timeline.ideal_s)
+    )
     sequences = torch.minimum(samples * plan.batch_groups, pool.design.traffic["batch"])
     attention_s = total([*real_s.values()]) / count
     load = Load(sequences, count, batches.in_decode.number, attention_s, samples / plan.tensor_parallel)

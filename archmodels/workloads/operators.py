@@ -293,6 +293,10 @@ class Work(NamedTuple):
         return bool(self.sharding and self.sharding.keeps_heads_whole)
 
     @property
+    def ops(self) -> list[Op]:
+        return [*self.operators, *self.transfers]
+
+    @property
     def may_cut_cache(self) -> bool:
         """Among the chips of a tensor group. Where operators are sliced anywhere, it is cut already."""
         return self.keeps_heads_whole and "decode" in self.stages and any(group.kv_cache for group in self.groups)

@@ -64,7 +64,7 @@ def _attention(workload: Workload, runs_prompts: bool, designs: Designs, own: As
         return work
     side, ops = _side(work, designs, away, is_ffn=False), list[Op]()
     mixed = {layer for group in work.groups if group.kv_cache or group.state for layer in group.layers}
-    for op in (*work.operators, *work.transfers):
+    for op in work.ops:
         if op.layer_group and _is_sum(work, op):  # branches that ran in parallel and shared one now have one each
             sums = Counter(op.layer_group.layers)
             moved = sum(sums[layer] > (layer in mixed) for layer in side.layers)
@@ -83,7 +83,7 @@ def _attention(workload: Workload, runs_prompts: bool, designs: Designs, own: As
 def _ffn(workload: Workload, designs: Designs, own: Assignment) -> Work:
     work = workload.build(designs, own)
     side, ops = _side(work, designs, here := ffn_groups(work), is_ffn=True), list[Op]()
-    for op in (*work.operators, *work.transfers):
+    for op in work.ops:
         if op.layer_group and _is_sum(work, op):
             ops += repeated([op], len({*side.layers} & {*op.layer_group.layers}) / len(op.layer_group.layers))
         elif op.stage == "decode" and op.layer_group in here:

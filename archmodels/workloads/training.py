@@ -91,8 +91,7 @@ def build(workload: Workload, designs: Designs, own: Assignment | None = None) -
     if mixes:  # tokens still go to their experts in the narrow type
         designs, own = in_half_precision(designs), own._replace(dispatch_dtype=designs["dtype"])
     work = workload.build(designs, own)
-    ops: list[Op] = [*work.operators, *work.transfers]
-    work = work._replace(stages=tuple(dict.fromkeys(op.stage for op in ops)))
+    work = work._replace(stages=tuple(dict.fromkeys(op.stage for op in work.ops)))
     if not trains:
         return work
     redone = own.recomputed_shares or (is_set_to(RECOMPUTE, "full", designs),) * 2

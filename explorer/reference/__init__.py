@@ -1,16 +1,17 @@
 """The text of docs/reference.md, from the declarations. `python -m explorer.reference` writes it."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 
 from archmodels.families.catalog import BOTTLENECKS, FAMILIES, REASONS
 from archmodels.knobs import Knob
 from archmodels.metrics import EVERY_WORKLOAD, LANGUAGE_MODELS, SPEC_SHEET
 from archmodels.networks.knobs import COEFFICIENTS
 from archmodels.physical.technology import Technology
-from archmodels.presets import SYSTEM_KNOBS
+from archmodels.presets import FFN, SYSTEM_KNOBS
 from archmodels.registry import KNOBS
 from archmodels.software.figures import FIGURES
+from archmodels.step.knobs import MICROBATCHES
 from archmodels.workloads.catalog import WORKLOADS
 
 INTRODUCTION = """# Knobs and columns
@@ -35,6 +36,7 @@ def _sections() -> Iterator[str]:
     for family in FAMILIES.values():
         yield _knobs(f"Knobs of a {family.name} chip", family.knobs)
     yield _knobs("Knobs of a system", SYSTEM_KNOBS)
+    yield _knobs("Knobs of an FFN pool alone", [replace(MICROBATCHES, name=FFN + MICROBATCHES.name)])
     of_workloads = dict.fromkeys(name for workload in WORKLOADS.values() for name in workload.knobs)
     yield _knobs("Knobs of workloads", (KNOBS[name] for name in of_workloads))
     for title, metrics in (
