@@ -11,7 +11,8 @@ const HEADLINE = ["bottleneck", "software_share", "utilization", "chips", "power
 
 function showDetails(report, design) {
   const { row } = design;
-  const role = isPreset(design) ? "not one of the run's designs" : `${design.role === "front" ? "on" : "off"} the sweep's front`;
+  const roles = { front: "on the sweep's front", other: "off the sweep's front", spare: "on the front of some pair of axes" };
+  const role = roles[design.role] ?? "not one of the run's designs";
   const command = `archsweep explain ${report.folder} ${row.design_id}`;
   const known = (names) => distinct(names).filter((name) => row[name] != null);
   const pairs = (names) =>

@@ -14,7 +14,6 @@ from plotly.offline import get_plotlyjs
 
 from explorer.inputs.errors import refusal
 from explorer.inputs.paths import write_output
-from explorer.progress import working
 from explorer.report.content import content_of
 from explorer.results.record import Record
 
@@ -22,7 +21,6 @@ BUDGET_S = 18.0
 SCRIPTS = ("common", "details", "axes", "marks", "groups", "traces", "pareto", "table", "knobs", "outcome", "main")
 
 
-@working("report")
 def write_report(record: Record, out: Path | None, budget_s: float | None = None) -> Path:
     """No analysis is begun after `budget_s`, and the page says what that left out."""
     out = record.store.path / "report.html" if out is None else out
