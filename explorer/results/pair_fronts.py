@@ -75,4 +75,4 @@ def _lowest_so_far(order: Ids, across: Ids, heights: Ids) -> Ids:
     """The rows that are lower than all to their left, and than all as far across. Of exact ties, the first."""
     lowest = np.minimum.accumulate(heights[order])
     records: Ids = order[lowest < np.concatenate([[NULL], lowest[:-1]])]
-    return records[np.diff(across[records], append=NULL) != 0]
+    return records[np.flatnonzero(np.diff(across[records], append=NULL))]
