@@ -25,7 +25,7 @@ def for_ffn_pool(degree: str, plan: Plan, plans: Plans) -> Tensor:
     if degree == "pipeline_parallel":
         return _is_fewest(value, work.layers) | (value <= (1.0 if plans.useful_stages is None else plans.useful_stages))
     if degree == "expert_parallel":
-        return _is_fewest(value, work.sharding.experts) | (value <= 2**FINE_BITS)
+        return torch.logical_or(_is_fewest(value, work.sharding.experts), value <= 2**FINE_BITS)
     if degree == "tensor_parallel" and not work.keeps_heads_whole:
         return _is_round(value, FINE_BITS) | (value == floor_div(plans.chips * value, plan.chips))
     return value > 0

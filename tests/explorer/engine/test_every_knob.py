@@ -89,6 +89,10 @@ def test_each_knob_of_a_system():
     cases = [("h100-node", "mixtral-8x7b", experts), ("tpu-v4", "all-reduce", {"chips": 64})]
     cases += [("l40s", "bert-base", {"chips": 4, "tensor_parallel": 4, "batch": 8, "input_tokens": 2048})]
     assert not silent([knob.name for knob in SYSTEM_KNOBS], *cases)
+    assert tried("h100-node", "mixtral-8x7b", ["kv_parallel"], experts | {"phase": "decode"}) == (
+        {"kv_parallel"},
+        set(),
+    )
 
 
 # Workloads with the same knobs are built by the same code.
