@@ -1,5 +1,6 @@
 """One whole step of a design as slices of time: its critical path, layer by layer, on the units that limit it."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
@@ -44,7 +45,7 @@ def step_slices(design: Design, row: Mapping[str, Any]) -> Iterator[Slice]:
 def _steps(pieces: Sequence[_Piece], row: Mapping[str, Any]) -> list[tuple[str, Sequence[_Piece], float]]:
     """The title, the lines and the time of each: a prefill and a decode step for a static batch, and else one."""
     decodes = [piece for piece in pieces if piece.line.stage == "decode" or piece.line.name == "decode.bubble"]
-    if not (decodes and row["tpot_s"]):
+    if not (decodes and row["tpot_s"]) or math.isclose(row["latency_s"], row["ttft_s"] or 0):
         return [("step", pieces, row["latency_s"])]
     if row["serving"] in ("continuous", "disaggregated"):
         return [("mean step", [x for x in pieces if x.line.kind not in BEFORE_THE_FIRST_TOKEN], row["tpot_s"])]
