@@ -14,6 +14,7 @@ DESIGNS = {
     "H100s with a prefill on TPUs": f"h100-node llama-3-70b {LOAD} prefill_preset=tpu-v5p prefill_chips=auto",
     "TSPs with a prefill on H100s": f"groq-tsp llama-3-8b {LOAD} dtype=int8 prefill_preset=h100",
     "DeepSeek on two NVL72s": f"gb200-nvl72 deepseek-v3 {LOAD} dtype=fp8",
+    "H100s with an FFN pool of H200s": "h100-node mixtral-8x7b batch=auto max_tpot_s=0.05 ffn_preset=h200",
 }
 
 

@@ -69,16 +69,20 @@ def _moved(start: Design, asked: Design | None = None, step: Step | None = None)
     """All name the same knobs where they can, and so are evaluated together."""
     scenario, values = start.scenario, dict(start.values)
     if asked and step:
-        if _is_of_plan(start, step["knob"]):  # the rest of the plan must make way
-            values = {name: value for name, value in values.items() if not _is_of_plan(start, name)}
-            values |= {name: value for name, value in asked.values.items() if _is_of_plan(start, name)}
+        freed = _making_way(start, step["knob"])
+        values = {name: value for name, value in values.items() if name not in freed}
+        values |= {name: value for name, value in asked.values.items() if name in freed}
         values[step["knob"]] = step["to"]
     followers = {name: values[knob.follows] for name, knob in scenario.knobs.items() if knob.follows}
     return Design(scenario, followers | values)
 
 
-def _is_of_plan(design: Design, name: str) -> bool:
-    return name.removeprefix(design.scenario.preset.pool_of(name)) in OF_A_POOL
+def _making_way(design: Design, moved: str) -> set[str]:
+    """What is chosen again for a step in the plan: the rest of its pool's, or for a count that of every pool."""
+    preset = design.scenario.preset
+    own = moved.removeprefix(pool := preset.pool_of(moved))
+    pools = ["", *preset.partners] if own == "chips" else [pool] * (own in OF_A_POOL)
+    return {prefix + name for prefix in pools for name in OF_A_POOL}
 
 
 def _levers(design: Design, row: Row, axes: Mapping[str, Axis], keeps: bool) -> Iterator[Step]:

@@ -1,7 +1,6 @@
 """Questions about a few designs: where their time goes, what would change them, and how they differ."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,6 @@ from explorer.analysis.intervals import differences
 from explorer.analysis.step_timeline import step_slices
 from explorer.analysis.steps import VERDICT, knob_steps
 from explorer.analysis.timeline import timeline_path, write_timeline
-from explorer.api.answers import listed
 from explorer.api.inquiries import Presets, of_settings
 from explorer.api.runs import Run, is_run, load
 from explorer.api.table import Table
@@ -23,7 +21,6 @@ from explorer.engine.evaluator import cpu_by_default
 from explorer.inputs.errors import InputError
 from explorer.inputs.paths import PathLike, user_path
 from explorer.progress import counted, step, working
-from explorer.results.objectives import parse_objectives
 from explorer.views.comparison import HEADLINES, comparison_page
 from explorer.views.designs import show_explanation, show_result, title
 from explorer.views.page import Page
@@ -90,18 +87,12 @@ def explain(
     Each of the `objectives`, such as "max tokens_per_s", has a column for its new value and one for its change.
     `out` is a roofline to draw, and `timeline` a file to write one step to, for Perfetto.
     """
-    inquiry = of_settings(preset, workload, knobs, device, compile, calibration, numerical_error)
-    return explained(inquiry, objectives, out, timeline)
+    inquiry = of_settings(preset, workload, knobs, device, compile, calibration, numerical_error, objectives)
+    return explained(inquiry, out, timeline)
 
 
 @cpu_by_default()
-def explained(
-    inquiry: Inquiry, objectives: Sequence[str] | None, out: PathLike | None, timeline: PathLike | None
-) -> Table:
-    if objectives:
-        is_number = {name: column.kind in ("int", "float") for name, column in inquiry.goals.layout.items()}
-        goals = replace(inquiry.goals, objectives=parse_objectives(listed(objectives), is_number))
-        inquiry = replace(inquiry, goals=goals)
+def explained(inquiry: Inquiry, out: PathLike | None, timeline: PathLike | None) -> Table:
     trace, cases, page = timeline_path(timeline), inquiry.cases, Page()
     files, details, rows = _written(cases, None if out is None else user_path(out), trace), [], []
     if trace and "Timeline" not in files:

@@ -21,7 +21,7 @@ MAX_ROWS_SHOWN = 200
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True)
 class Front:
     rows: pa.Table
     _record: Record
@@ -57,6 +57,9 @@ class Front:
         shown = (self._record, self.rows, self._objectives)
         show_front(page, *shown, max_rows=MAX_ROWS_SHOWN, added=self._added, where=self._where, within=self._margin)
         return page
+
+    def __repr__(self) -> str:
+        return f"<a front of {len(self.rows):,} designs in {self._record.store.path}>"
 
     def _repr_html_(self) -> str:
         return self.page.html()

@@ -154,7 +154,7 @@ class Run:
         from explorer.api.decisions import explained
         from explorer.api.inquiries import of_run
 
-        return explained(of_run(self._record, [design_id]), objectives, out, timeline)
+        return explained(of_run(self._record, [design_id], objectives), out, timeline)
 
     @working("compare")
     def compare(self, *others: "Run | int | str") -> Table:

@@ -15,6 +15,7 @@ from explorer.analysis.accuracy.scores import measured_values
 from explorer.analysis.evidence import FEWEST_ROWS, Table
 from explorer.analysis.intervals import RESULTS, Basis, basis_of, bounds
 from explorer.engine.time_shares import time_shares
+from explorer.progress import counted
 
 TAIL = 0.05  # on each side
 LEAST_ERROR = 0.05  # on each side: about what two runs of one measurement differ by
@@ -27,7 +28,7 @@ HEADER = """\
 def row_bases(found: Predictions) -> dict[int, Basis]:
     """By place, for the rows that have a prediction of a time, a rate or an energy."""
     bases = {}
-    for batch in found.batches:
+    for batch in counted(found.batches, "groups given intervals"):
         if batch.metric in RESULTS and np.isfinite(found.values[batch.rows]).any():
             spans = time_shares(batch.scenario, batch.designs, len(batch.rows))
             for place, values, own in zip(batch.rows.tolist(), _values(batch), spans, strict=True):
@@ -61,8 +62,8 @@ def row_intervals(found: Predictions) -> Array:
 def coverage(rows: Sequence[Measurement], predicted: Array, intervals: Array) -> float | None:
     """The share of rows that lie in their intervals. One with no prediction lies outside; an area is not counted."""
     (low, high), measured = intervals.T, measured_values(rows)
-    counted = np.isfinite(low) | ~np.isfinite(predicted)
-    return float(((low <= measured) & (measured <= high))[counted].mean()) if counted.any() else None
+    judged = np.isfinite(low) | ~np.isfinite(predicted)
+    return float(((low <= measured) & (measured <= high))[judged].mean()) if judged.any() else None
 
 
 def evidence_table(rows: Sequence[Measurement], unseen: Array) -> Table:
