@@ -78,11 +78,9 @@ def _moved(start: Design, asked: Design | None = None, step: Step | None = None)
 
 
 def _making_way(design: Design, moved: str) -> set[str]:
-    """What is chosen again for a step in the plan: the rest of its pool's, or for a count that of every pool."""
-    preset = design.scenario.preset
-    own = moved.removeprefix(pool := preset.pool_of(moved))
-    pools = ["", *preset.partners] if own == "chips" else [pool] * (own in OF_A_POOL)
-    return {prefix + name for prefix in pools for name in OF_A_POOL}
+    """For a step in a pool's count or plan, the rest of that plan is chosen again. Other pools stay as they are."""
+    pool = design.scenario.preset.pool_of(moved)
+    return {pool + name for name in OF_A_POOL if moved.removeprefix(pool) in OF_A_POOL}
 
 
 def _levers(design: Design, row: Row, axes: Mapping[str, Axis], keeps: bool) -> Iterator[Step]:

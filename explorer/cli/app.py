@@ -1,6 +1,8 @@
 """The list of commands, and how each way of ending becomes an exit status."""
 
+import atexit
 import errno
+import gc
 import io
 import os
 import sys
@@ -16,6 +18,7 @@ from explorer.inputs.errors import InputError
 
 BAD_INPUT = 2
 INTERRUPTED = 130
+NEW_OBJECTS_PER_COLLECTION = 100_000
 WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 app = typer.Typer(
@@ -71,6 +74,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # users' text may not fit the terminal's encoding
     keep_freed_memory()
+    # Searching the libraries' objects for cycles, as they load and again at the exit, takes most of a second.
+    gc.set_threshold(NEW_OBJECTS_PER_COLLECTION)
+    atexit.register(gc.freeze)
     try:
         app(arguments, prog_name="archsweep")
     except KeyboardInterrupt:
