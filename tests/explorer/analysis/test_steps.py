@@ -25,9 +25,7 @@ def test_a_step_is_taken_at_the_batch_that_auto_chose(steps):
     row, moved = steps.details[0], steps.query("knob == 'hbm_pin_gbps'")
     pins = [row["hbm_pin_gbps"], *moved["to"]]
     held = explorer.evaluate("h100", "llama-3-8b", serving="continuous", batch=row["batch"], hbm_pin_gbps=pins)
-    assert moved["energy_j_change"].tolist() == pytest.approx(
-        (held["energy_j"][1:] / row["energy_j"] - 1).tolist(), abs=1e-5
-    )
+    assert moved["energy_j_change"].tolist() == pytest.approx((held["energy_j"][1:] / row["energy_j"] - 1).tolist())
     assert held["tpot_s"][1] > LOAD["max_tpot_s"] and moved["feasible"].all()  # since a smaller batch keeps the limit
     assert (steps.query("knob in ('alus_per_sm', 'host_usd')")["latency_s_change"].abs() < 0.01).all()
 
@@ -44,4 +42,4 @@ def test_a_cap_on_random_arrivals_follows_the_limit():
     load = {"batch": "auto", "requests_per_s": 5, "max_tpot_s": 0.012}
     tighter = explorer.explain("h100", "llama-3-8b", **load).query("knob == 'max_tpot_s'").iloc[0]
     again = explorer.evaluate("h100", "llama-3-8b", **load | {"max_tpot_s": tighter["to"]})
-    assert tighter["feasible"] and tighter["latency_s"] == pytest.approx(again["latency_s"][0], rel=1e-4)
+    assert tighter["feasible"] and tighter["latency_s"] == pytest.approx(again["latency_s"][0])
