@@ -21,6 +21,7 @@ from explorer.catalog.lookup import find_workload
 from explorer.catalog.values import encode_fixed
 from explorer.engine.design import designs_of
 from explorer.engine.evaluator import Engine
+from explorer.engine.idle_knobs import of_values, why_idle
 from explorer.engine.inspection import CPU
 
 DECODE = {"phase": "decode", "input_tokens": 2048}
@@ -76,6 +77,8 @@ class Search:
         self.workload, fixed = CASES[preset, chips]
         self.fixed = {**GIVEN, **fixed, "chips": chips}
         [self.real] = designs_of([preset], self.workload, self.fixed, Calibration())
+        if why_idle(of_values(self.real.scenario.preset, self.real.scenario.workload, self.real.values), "kv_parallel"):
+            held = (*held, "kv_parallel")  # which no other knob of the search can make count
         self.knobs = [knob for knob in free_knobs(preset) if knob.name not in held]
         for name in DEPLOYMENT_KNOBS.get((preset, chips), ()):
             own = find_workload(self.workload).knobs.get(name)

@@ -9,7 +9,7 @@ from archmodels.presets import FFN
 from archmodels.step.knobs import MICROBATCHES
 from archmodels.workloads.traffic import SERVING
 
-FFN_PLANS = 100
+FFN_PLANS = 100  # costings that choosing an FFN pool is worth
 TYPICAL_CHIPS = 4  # where the count is not one number
 
 

@@ -28,6 +28,7 @@ from archmodels.tensors import fixed_value, pick, total
 ROUNDS, LEAST_GAIN = 4, 0.005  # of choosing each pool in turn; they end sooner once one gains less
 # A count that is left to auto is at most so many times the fewest that hold the weights, or the attention pool's.
 MOST_OF_FEWEST, MOST_OF_ATTENTION = 8, 4
+FIRST_OF_FEWEST = 2  # likewise, where the search starts
 SIZES = 16  # ranges of that count, in even ratios
 
 
@@ -53,8 +54,10 @@ class _Round(NamedTuple):
 def with_ffn_pool(system: System, of_others: Callable[[System], System]) -> System:
     """`of_others` makes every other choice. Each count of microbatches gets the whole search, as a given one would."""
     pool, given = system.pools[LAST], system.microbatches
-    plans = pool.plans if pool.machine else pool.plans._replace(fewest=fewest_chips(pool.plans))
-    plans = plans._replace(chips=(plans.fewest.chips * 2).clamp(max=MAX_CHIPS)) if plans.fewest else plans
+    plans = pool.plans
+    if not pool.machine:
+        fewest = fewest_chips(plans)
+        plans = plans._replace(chips=(fewest.chips * FIRST_OF_FEWEST).clamp(max=MAX_CHIPS), fewest=fewest)
     first = best_or_closest(_alone, plans, system)
 
     def tried(number: Tensor, system: System, plans: Plans, first: Plan) -> tuple[Tensor, _Found]:
