@@ -14,6 +14,7 @@ from archmodels.deployment.spec_sheet import system_costs_usd
 from archmodels.evaluation import graphs, looking_inside
 from archmodels.kernels.vector import WHOLE_ROW
 from archmodels.knobs import Designs
+from archmodels.physical.cache_tiers import tiers_idle_w
 from archmodels.physical.components import Components
 from archmodels.physical.energy import OWN_SUPPLY_ACTIONS
 from archmodels.pools.specs import with_followers
@@ -66,11 +67,14 @@ def _one_graph(preset: Preset, workload: Workload, designs: Designs) -> Breakdow
     timeline, chips, units = outcome.run.timeline(), machine.chips, family.bottlenecks
     memory, bytes_per_s = _main_memory(silicon.parts)
     sheet, arithmetic = hardware.sheet(designs), family.arithmetic(designs, first.pool.design.traffic["dtype"])
+    tiers_w, moved_j = chips * tiers_idle_w(designs), outcome.run.waits.energy_j.sum(0)
     idle_j = {
         "idle": (outcome.idle_w - machine.network_w) * outcome.run.latency_s,
-        "switches_and_optics": machine.network_w * outcome.run.latency_s,
+        "switches_and_optics": (machine.network_w - tiers_w) * outcome.run.latency_s,
+        "kv_tiers": tiers_w * outcome.run.latency_s + moved_j,
     }
     idle_w, of_others_usd, switching_j = outcome.idle_w, {}, _switching_j(outcome)
+    switching_j["link"] = switching_j["link"] - moved_j
     for pool, own, energy_j in zip(system.pools[1:], others, system.energies_j(outcome.columns)[1:], strict=True):
         name, in_step_j = f"{pool.kind.prefix}pool", outcome.columns.get(f"{pool.kind.prefix}working_j", 0.0)
         idle_j[name], of_others_usd[name] = energy_j, own.sheet(pool.design.chip)["cost_usd"]

@@ -18,7 +18,9 @@ from archmodels.knobs import AUTO, Condition, Knob, Value
 from archmodels.metrics import LIMITED_TIMES
 
 # What a family or a workload is like, whatever its knobs are.
-Trait = Literal["weights", "matrices", "attention", "cache", "layers", "ffn", "optimizer", "language", "split_by_heads"]
+Trait = Literal[
+    "weights", "matrices", "attention", "cache", "layers", "ffn", "optimizer", "language", "split_by_heads", "trace"
+]
 LINKS = "links"  # stands for the knob that counts a chip's links, which each family names in its own way
 
 
@@ -95,6 +97,7 @@ def where_any(name: str) -> Condition:
 
 PROMPTS, DECODES, TRAINS = is_("phase", "serve", "prefill"), is_("phase", "serve", "decode"), is_("phase", "train")
 _ASKS_FOR_A_SERVER = reduce(operator.or_, (is_not(f"max_{time}_s", 0) for time in LIMITED_TIMES), is_("batch", AUTO))
+_ASKS_FOR_A_SERVER |= is_not("think_s", 0)
 _IS_A_SERVER = is_("serving", "continuous", "disaggregated") | is_not("requests_per_s", 0)
 
 IN_SERVE, IN_TRAINING = where("phase", "serve"), where("phase", "train")

@@ -51,7 +51,7 @@ GRAPH_KNOBS = (
 )
 GRAPH_CODES = (
     ("batch", AUTO_CODE),
-    ("requests_per_s", UNSET),
+    *(("requests_per_s", UNSET), ("think_s", UNSET), ("length_tail", 1), ("burstiness", 1)),
     *((prefix + "microbatches", AUTO_CODE) for prefix in ("", FFN)),
     *((prefix + name, AUTO_CODE) for prefix in ("", *POOLS) for name in OF_A_POOL),
     *((prefix + "expert_tensor_parallel", UNSET) for prefix in ("", *POOLS)),

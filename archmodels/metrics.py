@@ -29,6 +29,7 @@ SHARED_REASONS = {
     "dram_pin_rate": Reason("dram_pin_gbps is above the top rate of memory_kind", "Gb/s"),
     "dram_size": Reason("dram_gib is more than the largest devices hold on dram_bus_bits", "GiB"),
     "memory_capacity": Reason("weights, KV cache, activations and optimizer do not fit in the fullest chip", "B"),
+    "longest_request": Reason("the longest request's cache does not fit beside the model", "tokens"),
     "overload": Reason("requests_per_s is more than the system can serve", "1/s"),
     **{time: Reason(f"{time}_s is above max_{time}_s", "s") for time in LIMITED_TIMES},
     "prefix": Reason("prefix_tokens is more than input_tokens", "tokens"),
@@ -62,6 +63,7 @@ SHARED_UNITS = {
     "pipeline": "waiting for other pipeline stages",
     "prefill_pool": "the prefill pool of a disaggregated system, with its queue",
     "kv_link": "the KV cache's transfer from the prefill pool, with its queue",
+    "kv_load": "loading a prefix from the host's memory or from flash, with its queue",
     "ffn_pool": "waiting for the pool that runs the feed-forward layers",
     "ffn_link": "waiting for tokens on their way to that pool and back",
     "latency": "fixed costs: launches, pipeline fill, memory latency",
@@ -154,6 +156,10 @@ LANGUAGE_MODELS = (
         better="max",
     ),
     Metric("tokens_per_s_per_user", "1/s", "1 over tpot_s.", better="max"),
+    Metric(
+        "prefix_cache_tokens", "tokens", "What one replica's tiers can keep for reuse, where users wait.", "int", "max"
+    ),
+    Metric("prefix_hit_rate", "", "The share of the prompts' tokens that is found there.", better="max"),
     Metric("energy_per_token_j", "J", "energy_j over the tokens that tokens_per_s counts.", better="min"),
     Metric("usd_per_million_tokens", "USD", "The system's hourly cost over tokens_per_s.", better="min"),
 )

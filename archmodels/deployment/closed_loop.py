@@ -12,7 +12,6 @@ from torch import Tensor
 from archmodels.combinators import solve
 from archmodels.deployment.queueing import Deployment, Served
 from archmodels.deployment.stations import (
-    TAIL_DEVIATIONS,
     TAIL_SHARE,
     TINY,
     Arrivals,
@@ -25,6 +24,7 @@ from archmodels.deployment.stations import (
     spill_chance,
 )
 from archmodels.tensors import Size, ceil_div, floor_div, largest
+from archmodels.workloads.requests.lengths import TAIL_DEVIATIONS
 
 LONG_RUN_REQUESTS = 10  # of each user
 
@@ -59,7 +59,9 @@ def closed_loop(deployment: Deployment, requests: Requests, users: Tensor, reque
     first_p99_s = first_s(_burst_s(busy, requests, inside, place * turns - before), before, place) * (place > 0)
     # Users in step wait whole turns. Once they have drifted apart, slots come free at random within a turn.
     short, dispersed = ceil_div(users, inside) - turns, (_drift(requests, usual_round) / requests.steps).clamp(max=1)
-    strays = TAIL_DEVIATIONS * torch.sqrt((short * (1 - short) + requests.variation * (turns - 1)) / inside * dispersed)
+    strays = TAIL_DEVIATIONS * torch.sqrt(
+        (short * (1 - short) + requests.tails.output_variation * (turns - 1)) / inside * dispersed
+    )
     later_p99_s = steady_s + hypot(later.ttft_p99_s - later.ttft_s, turn_s * strays.maximum(short * (1 - dispersed)))
     return later._replace(
         ttft_s=ttft_s,
@@ -72,7 +74,7 @@ def closed_loop(deployment: Deployment, requests: Requests, users: Tensor, reque
 def _drift(requests: Requests, rounds: Size) -> Tensor:
     """The steps over which users who were in step are spread after so many rounds, as the chance of meeting has it."""
     rounding = (requests.spread * requests.steps / 3).clamp(max=1 / 6)
-    return torch.sqrt(4 * math.pi * (requests.variation * requests.steps**2 + rounding) * rounds)
+    return torch.sqrt(4 * math.pi * (requests.tails.output_variation * requests.steps**2 + rounding) * rounds)
 
 
 def _burst_s(deployment: Deployment, requests: Requests, prompts: Tensor, place: Size) -> Tensor:
@@ -126,18 +128,18 @@ def sharing_steps(deployment: Deployment, requests: Requests, users: Tensor, rou
         behind = soft_min(mates, room - 1 + load * (inside > room))
         count = 1 + torch.lerp(mates.minimum(room - 1), (mates + behind) / 2, disorder)
         crowd = (1 + (mates + poisson_excess(mates)) * disorder).minimum(inside.minimum(room + 1)).maximum(count)
-        own_s, crowded_s = (own.step_s(each * tokens) for each in (count, crowd + requests.spread))
+        own_s, crowded_s = (own.step_s(each * tokens) for each in (count, crowd + requests.tails.prompt_excess))
         tail_s = (full_s - own_s).clamp(min=0) * load + exponential_p99(queued * full_s, spill.maximum(unfinished))
         ttft_s, p99_s = pieces * own_s + queued * full_s, torch.maximum(pieces * own_s + tail_s, pieces * crowded_s)
-        prompts, cycle, longest_s = torch.lerp(1 + mates, _given_some(mates), disorder), cycle + queued, full_s
+        prompts, cycle, longest_s = torch.lerp(1 + mates, given_some(mates), disorder), cycle + queued, full_s
     else:  # all that come back in one step run before the next
         # A front end that takes longer than a round's drift gathers the convoy again in every round.
         regathered = ((front_s / plain_s / (_drift(requests, 1.0) + TINY)) ** 2) ** 2 * caught.clamp(max=1)
         mates = torch.lerp(mates, inside - 1, regathered / (1 + regathered))
         first_s, last_s = own.burst(requests, inside.minimum(1 + mates))
-        _, p99_s = own.burst(requests, inside.minimum(1 + mates + poisson_excess(mates)) + requests.spread)
+        _, p99_s = own.burst(requests, inside.minimum(1 + mates + poisson_excess(mates)) + requests.tails.prompt_excess)
         ttft_s, longest_s = (first_s + last_s) / 2, plain_s + inside * lone_s
-        prompts = torch.lerp(1 + mates, _given_some(mates), staggered)
+        prompts = torch.lerp(1 + mates, given_some(mates), staggered)
     prompts, ttft_s = prompts.minimum(room.minimum(inside)), ttft_s + under_way_s
     # Other users' prompts fill a part of a user's time in the front end.
     idle_s = front_s * (1 - staggered * others * least_s / (others * least_s + plain_s))
@@ -152,7 +154,7 @@ def sharing_steps(deployment: Deployment, requests: Requests, users: Tensor, rou
     return Served(*times_s, inside / cycle_s, sequences, plain_steps, pieces / prompts, torch.ones_like(cycle_s))
 
 
-def _given_some(mean: Tensor) -> Tensor:
+def given_some(mean: Tensor) -> Tensor:
     """The mean of a Poisson count, given that it is not 0."""
     return torch.where(mean > 1e-6, mean / (1 - torch.exp(-mean)), 1.0)
 

@@ -62,7 +62,8 @@ def open_loop(deployment: Deployment, requests: Requests, arrivals_per_s: Tensor
 
     # Services of one length halve a long queue for slots, and shorten a short one less (Cosmetatos, 1975).
     short = (most_per_s / rate - 1) * (slots - 1) * (torch.sqrt(4 + 5 * slots) - 2) / (16 * slots)
-    shortened = (1 + (short * (1 + held.feedback)).clamp(max=2)) / 2 * (1 - requests.variation) + requests.variation
+    variation = requests.tails.output_variation
+    shortened = (1 + (short * (1 + held.feedback)).clamp(max=2)) / 2 * (1 - variation) + variation
     # A run of prompts delays every request at once, so the count strays further than the chain says.
     full_chance = held.full_chance ** (1 / (1 + stolen * (1 - 1 / slots)))
     slot_s = full_chance * shortened / (most_per_s - rate)

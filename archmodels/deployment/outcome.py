@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from archmodels.deployment.prefix_cache import always_found
 from archmodels.deployment.queueing import Upstream
 from archmodels.deployment.run import Run, deploy
 from archmodels.families.family import Family
@@ -36,7 +37,7 @@ class Machine(NamedTuple):
     dram_bytes_per_s: Size
     link_bytes_per_s: Tensor  # of one chip
     governor: Governor
-    network_w: Tensor  # switches and optics
+    network_w: Tensor  # switches, optics and the KV cache's tiers
     upstream: Upstream | None = None  # where another pool runs the prompts
     ffn: FfnPool | None = None  # where another pool runs decode's feed-forward layers
 
@@ -74,6 +75,9 @@ def cost_batch(family: Family, workload: Workload, problem: Problem, machine: Ma
     step = costed_step(pool_of(family, problem, machine, plan, held), machine, work, batches)
     run = deploy(problem.design, work, plan, batches, step.timeline, held)
     figures = {"requests": batch_of(problem.design.traffic)}
+    if workload.is_language_model and "pass" in work.stages and not work.trains:
+        traffic = problem.design.traffic
+        figures["prefix_hit_rate"] = always_found(traffic).hit_tokens / traffic["input_tokens"]
     if work.trains:
         figures[RECOMPUTED_SHARE] = held.savings.recomputed_share
     for name, seconds in (("ttft", run.schedule.ttft_s), ("tpot", run.schedule.tpot_s)):

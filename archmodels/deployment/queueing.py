@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, TypeAlias
 import torch
 from torch import Tensor
 
+from archmodels.deployment.prefix_cache import Tiers
 from archmodels.deployment.stations import Arrivals, Passage, Requests, Station, hypot, passage, soft_min
 from archmodels.tensors import Size, total
 
@@ -44,6 +45,15 @@ class Curve(NamedTuple):
         return found
 
 
+class Crowding(NamedTuple):
+    """How sequences of different lengths share a replica. Its mean decode step works on the usual one."""
+
+    attend_s: Tensor  # of a step, what the usual sequence's length adds
+    room: Tensor  # in usual sequences
+    growing_share: Tensor  # of the room that such a one takes, what grows with its length
+    most_sequences: Tensor  # however short they are
+
+
 class Deployment(NamedTuple):
     """A request crosses the stations in turn, and then decodes. One pool is one station, on the chips that decode."""
 
@@ -52,6 +62,7 @@ class Deployment(NamedTuple):
     decode_s: Curve  # a step with no prompts, by its sequences
     slots: Tensor  # the most requests that a replica holds
     replicas: Tensor  # that decode; a request goes to the emptiest
+    crowding: Crowding | None = None  # where lengths have long tails
 
     @property
     def mixes(self) -> bool:
@@ -73,7 +84,8 @@ class Deployment(NamedTuple):
         first, *later = (passage(station, requests, arrivals) for station in self.stations)
         # What one step makes, the next station takes in turn.
         lone_s = self.lone_s(requests) + (first.prompts - 1) * sum(each.lone_s(requests) for each in self.stations[1:])
-        longest_s = total([each.token_s for each in self.stations]) * requests.prompt_tokens * requests.spread
+        token_s = total([each.token_s for each in self.stations])
+        longest_s = token_s * requests.prompt_tokens * requests.tails.prompt_excess
         mean_s, p99_s = hypot(first.mean_s, *(each.mean_s for each in later)), (each.p99_s for each in (first, *later))
         return Passage(lone_s + mean_s, lone_s + hypot(longest_s, *p99_s).maximum(mean_s), first.prompts)
 
@@ -92,12 +104,15 @@ class Upstream(NamedTuple):
     prefill: Station
     link: Station
     software_share: Tensor  # of the prefill pool's time
+    tiers: Tiers  # of one of its replicas
 
     def stations(self, *, ideal: bool) -> tuple[Station, Station]:
         own, kept = self.prefill, 1 - self.software_share
         nothing = torch.zeros_like(kept)
         lossless = own._replace(
-            fixed_s=own.fixed_s * kept, token_s=own.token_s * kept, launch_s=nothing, delay_s=nothing
+            **{name: getattr(own, name) * kept for name in ("fixed_s", "token_s", "pair_s")},
+            launch_s=nothing,
+            delay_s=nothing,
         )
         return lossless if ideal else own, self.link
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from archmodels.deployment.outcome import Machine, costed_step, pool_of
 from archmodels.deployment.pipeline import Classes, stages_of
+from archmodels.deployment.prefix_cache import Tiers, may_miss, requests_of, tiers_of
 from archmodels.deployment.queueing import Curve
 from archmodels.deployment.stations import TINY, Requests, Station
 from archmodels.families.family import Family
@@ -17,13 +18,14 @@ from archmodels.step.cost import StepCost
 from archmodels.step.memory import ChipMemory
 from archmodels.step.plan import Batching, Microbatches, Plan
 from archmodels.step.problem import Problem
-from archmodels.tensors import Size, ceil_div
+from archmodels.tensors import Size, ceil_div, fixed_value
 from archmodels.workloads.assignment import StepShape
 from archmodels.workloads.fusion import kept_apart
 from archmodels.workloads.operators import Stage, Work, Workload
-from archmodels.workloads.traffic import new_prompt_tokens
+from archmodels.workloads.requests.lengths import has_long_tails
 
 PROMPT_STAGES: tuple[Stage, ...] = ("pass", "burst")
+SHORT_SHARE = 0.25  # of a step's room: the short prompt that is costed, where lengths differ
 
 
 class Steps(NamedTuple):
@@ -34,11 +36,18 @@ class Steps(NamedTuple):
     held: ChipMemory
     work: Work
     sequences: Tensor
+    held_sequences: Tensor  # in one expert group
     microbatches: dict[str, Tensor]  # in a step, by stage
     prompt_tokens: dict[str, Tensor]  # likewise
 
     def energy_j(self, stage: str) -> Tensor:
         return (self.classes.mask(stage) * self.classes.energy_j).sum(0) * self.microbatches[stage]
+
+    def attention_s(self, stage: str) -> Tensor:
+        """Of one microbatch through all stages. The decodes in a step of prompts are left out."""
+        lines, seconds = self.cost.timeline.lines, self.cost.timeline.seconds
+        own = [(x.stage, x.kind) == (stage, "attention") and ".decode_" not in x.name for x in lines]
+        return (seconds * seconds.new_tensor(own).unsqueeze(1)).sum(0)
 
 
 def between(points: Sequence[Steps], sequences: Size, figure: Callable[[Steps], Tensor]) -> Tensor:
@@ -59,9 +68,19 @@ class Replica(NamedTuple):
 
     @property
     def requests(self) -> Requests:
-        design = self.problem.design
-        steps = ((design.traffic["output_tokens"] - 1) / self.problem.work.tokens_per_step).clamp(min=TINY)
-        return Requests(new_prompt_tokens(design.traffic), steps, design.traffic["length_spread"])
+        """If every prefix is found. Its steps are costed for these."""
+        return requests_of(self.problem)
+
+    @property
+    def is_uneven(self) -> bool:
+        """Whether requests differ too much, in length or in when they come, for the mean one to stand for them."""
+        traffic = self.problem.design.traffic
+        is_bursty = self.problem.arrives_at_random and fixed_value(traffic["burstiness"]) != 1
+        return bool(self.problem.work.lengths.trace) or has_long_tails(traffic) or is_bursty
+
+    @property
+    def may_miss(self) -> bool:
+        return may_miss(self.problem.design.traffic, self.problem.work.lengths)
 
     @property
     def piece_tokens(self) -> Tensor:
@@ -76,13 +95,17 @@ class Replica(NamedTuple):
 
     def steps(self, sequences: Tensor, slots: Tensor, stages: Sequence[Stage], in_slots: Tensor) -> Steps:
         """With so many `sequences` in decode, and the caches of those `in_slots` in memory."""
-        problem, plan, prompt = self.problem, self.plan, self.requests.prompt_tokens
+        problem, plan, (prompt, *_, position) = self.problem, self.plan, self.requests
         groups, depth = plan.expert_parallel, plan.pipeline_parallel
         each = ceil_div(sequences, groups).clamp(min=1)
         decodes = Microbatches(ceil_div(each, depth), torch.minimum(each, depth))
         mixed = decodes.samples if problem.software.mixes_prefill and "decode" in stages else None
         one = prompt / ceil_div(prompt, self.piece_tokens)
         full = torch.minimum(self.piece_tokens, ceil_div(slots, groups) * prompt).maximum(one)
+        if self.is_uneven or self.may_miss:  # some prompts fill a step by themselves, and some are far from it
+            differ = (problem.design.traffic["prefix_tokens"] > 0) | self.is_uneven
+            one = torch.where(differ & (groups == 1), one.minimum(SHORT_SHARE * self.piece_tokens), one)
+            full = torch.where(differ, self.piece_tokens, full)
         works, counts, tokens = list[Work](), dict[str, Tensor](), dict[str, Tensor]()
         for stage in stages:
             if stage == "decode":
@@ -90,9 +113,9 @@ class Replica(NamedTuple):
                 counts[stage] = decodes.number
                 continue
             size = torch.ceil((one if stage == "pass" else full) / depth)
-            pieces = ceil_div(size, prompt)
+            pieces = ceil_div(size, prompt.round())
             queries = ceil_div(size, pieces)
-            context = problem.design.traffic["input_tokens"] - prompt + torch.floor((prompt - queries) / 2)  # the mean
+            context = torch.floor(position - queries / 2 + TINY).clamp(min=0)  # the mean
             rows = size if mixed is None else size + mixed
             # A lone prompt lies in one group, but the experts that it uses lie in all.
             sharers = groups if stage == "burst" else (size + groups * (rows - size)) / rows
@@ -114,7 +137,7 @@ class Replica(NamedTuple):
             "burst": depth * prompt / (full * groups),
         }
         classes = Classes.of(cost.timeline, held).cut_by_time({x: repeats[x] for x in stages if x in repeats})
-        return Steps(cost, classes, classes.held, work, sequences, counts, tokens)
+        return Steps(cost, classes, classes.held, work, sequences, ceil_div(in_slots, groups), counts, tokens)
 
     def _work(self, stage: Stage, shape: StepShape, sharers: Tensor, rows: Tensor) -> Work:
         """`sharers` is the tokens that the experts get from all groups, over this group's own."""
@@ -155,6 +178,9 @@ class Replica(NamedTuple):
         slope = (y[-1] - y[0]) / (x[-1] - x[0]).clamp(min=1)  # of the whole curve, which goes on beyond its ends
         return Curve((0 * x[0], *x, 2 * x[-1]), ((y[0] - slope * x[0]).clamp(min=0), *y, y[-1] + slope * x[-1]))
 
+    def tiers(self, steps: Steps) -> Tiers:
+        return tiers_of(self.problem, self.plan, steps.held, steps.held_sequences)
+
     def untimed(self, slots: Tensor) -> Station:
         """What its steps have room for."""
         nothing, piece = torch.zeros_like(slots), self.piece_tokens
@@ -183,7 +209,9 @@ class Replica(NamedTuple):
         )
         full_s = full_s.maximum(lone_s)
         token_s = torch.where(full > lone, (full_s - lone_s) / (full - lone), torch.inf).minimum(full_s / full)
+        attention_s = (steps.attention_s(last) / full).minimum(token_s) if self.is_uneven or self.may_miss else 0 * full
         return self.untimed(slots)._replace(
+            pair_s=attention_s / self.requests.position,
             fixed_s=full_s - token_s * full,
             token_s=token_s,
             launch_s=design.stack["prompt_layer_s"] * steps.work.layers * (not ideal),

@@ -7,6 +7,7 @@ from archmodels.dtypes import MAC_TYPES, STORAGE_TYPES, arithmetic
 from archmodels.formats import HALF
 from archmodels.knobs import Designs
 from archmodels.networks.network import Inventory
+from archmodels.physical.cache_tiers import tiers_busy_w, tiers_idle_w, tiers_usd
 from archmodels.physical.components import Components
 from archmodels.physical.hosts import hosts_w
 from archmodels.physical.ownership import ownership
@@ -14,11 +15,11 @@ from archmodels.physical.silicon import Silicon
 from archmodels.tensors import GBPS, GIGA, total
 
 
-def network_power_w(designs: Designs, network: Inventory) -> Tensor:
-    """Switches, optics and NICs draw this whether or not they carry data."""
+def standing_power_w(designs: Designs, chips: Tensor, network: Inventory) -> Tensor:
+    """Switches, optics, NICs and the KV cache's tiers draw this whether or not they carry data."""
     parts = network.billed
     links_w = parts.switch_ports * designs["switch_port_w"] + parts.optical_modules * designs["optical_module_w"]
-    return links_w + parts.nics * designs["nic_w"]
+    return links_w + parts.nics * designs["nic_w"] + chips * tiers_idle_w(designs)
 
 
 def system_costs_usd(designs: Designs, silicon: Silicon, chips: Tensor, network: Inventory) -> dict[str, Tensor]:
@@ -27,6 +28,7 @@ def system_costs_usd(designs: Designs, silicon: Silicon, chips: Tensor, network:
     return {
         "design": torch.where(volume > 0, chips * silicon.bill.design_usd / volume, 0.0),
         "hosts": chips / designs["chips_per_host"] * designs["host_usd"],
+        **{name: chips * usd for name, usd in tiers_usd(designs).items()},
         "cables": network.billed.cables * designs["cable_usd"],
         "optics": network.billed.optical_modules * designs["optical_module_usd"],
         "switches": network.billed.switch_ports * designs["switch_port_usd"],
@@ -41,7 +43,8 @@ def spec_sheet(
     parts = silicon.parts
     cycles_per_s, module_cost_usd = chips * parts.clock_ghz * GIGA, chips * silicon.bill.module_usd
     cost_usd = module_cost_usd + total(list(system_costs_usd(designs, silicon, chips, network).values()))
-    own_w, of_hosts_w = chips * silicon.power.peak_w + network_power_w(designs, network), hosts_w(designs, chips)
+    own_w = chips * (silicon.power.peak_w + tiers_busy_w(designs)) + standing_power_w(designs, chips, network)
+    of_hosts_w = hosts_w(designs, chips)
     usual_w = own_w * designs["power_utilization"]
     mean_w = usual_w if power_w is None else torch.where(power_w.isnan(), usual_w, power_w)
     mean_w = mean_w + of_hosts_w * designs["power_utilization"]

@@ -11,22 +11,31 @@ from torch import Tensor
 
 from archmodels.combinators import scan
 from archmodels.tensors import Size, total
+from archmodels.workloads.requests.lengths import TAIL_DEVIATIONS
 
 TAIL_SHARE = 0.01
-TAIL_DEVIATIONS = 2.326  # of a normal distribution, at that share
 TINY = 1e-9
 GATHERING_ROUNDS = 2
 
 
+class Tails(NamedTuple):
+    """Of lengths that are not uniform. A variation is a variance over the square of the mean."""
+
+    prompt_variation: Tensor
+    output_variation: Tensor
+    prompt_excess: Tensor  # its 99th percentile over its mean, less 1
+
+
 class Requests(NamedTuple):
-    prompt_tokens: Tensor  # that are not cached; the mean, as is the next
+    prompt_tokens: Tensor  # that are run; the mean, as is the next
     steps: Tensor  # of decode
     spread: Tensor
+    uneven: Tails | None = None
+    position: Size = 0.0  # the keys that the mean token of those prompts attends to
 
     @property
-    def variation(self) -> Tensor:
-        """Of a length: its variance over the square of its mean."""
-        return self.spread**2 / 3
+    def tails(self) -> Tails:
+        return self.uneven or Tails(self.spread**2 / 3, self.spread**2 / 3, self.spread)
 
 
 class Station(NamedTuple):
@@ -40,6 +49,7 @@ class Station(NamedTuple):
     chunk_tokens: Tensor  # the most of all its prompts
     most_prompts: Tensor
     delay_s: Tensor  # outside its steps: a server's front end, a pipeline's later stages, or a link's latency
+    pair_s: Size = 0.0  # of `token_s`, what each key that the token attends to adds; 0 where all prompts are alike
 
     def step_s(self, tokens: Tensor) -> Tensor:
         return torch.maximum(self.fixed_s + self.token_s * tokens, self.launch_s)
@@ -137,7 +147,7 @@ def gathering(station: Station, requests: Requests, arrivals: Arrivals) -> Gathe
         prompts = (added * fixed + torch.sqrt(fixed**2 + spare * (1 + rate * arrivals.plain_s))) / spare
         prompts = torch.minimum(prompts, room)
         idle = (1 - added - fixed / prompts).clamp(min=0)
-        met_s = fixed * (fixed_s / prompts + 2 * added_s) + added * added_s * (1 + requests.variation)
+        met_s = fixed * (fixed_s / prompts + 2 * added_s) + added * added_s * (1 + requests.tails.prompt_variation)
         met_s = met_s + idle * arrivals.plain_s
         return Gathering(rate * met_s / spare, prompts, added_s, met_s, idle)
 
@@ -165,7 +175,7 @@ def passage(station: Station, requests: Requests, arrivals: Arrivals) -> Passage
     backlog_share = (rate * added_s**2 / free + spilt_s) / (2 * random_s).clamp(min=TINY**2)
 
     # Prompts that are dealt out in turn come more evenly. They wait only if the one before has not left.
-    variation = requests.variation * (added_s / lone_s) ** 2
+    variation = requests.tails.prompt_variation * (added_s / lone_s) ** 2
     randomness = (1 / station.replicas + variation) / (1 + variation)
     even = torch.minimum((rate * fixed_s / free).clamp(min=1), room)
     even_s = (fixed_s + added_s * even) / 2 * (room - 1).clamp(max=1) + added_s * (even - 1)

@@ -21,6 +21,7 @@ from archmodels.tensors import ceil_div, floor_div, pick
 MAX_SEQUENCES = 2.0**14  # in one expert group of one replica
 WAITING = 64  # times as many users as slots, at most, that keep a server's slots full
 FEW_WAITING = 1.125  # likewise, at least
+SHORT_SLOTS = 4  # times the usual slots, that short requests may fill where lengths have long tails
 EDGE_TOLERANCE, SMALLEST_TOLERANCE = 0.001, 0.01  # of the batch
 NEAR_BEST = 0.984  # of the best rate that was found, which leaves a little of the promised 2% for what was not
 # Shares of a ladder's top. Its rungs are the roundest batches between each two, since a tile often ends at one.
@@ -163,6 +164,8 @@ def may_beat(system: System, batch: Tensor, per_s: Tensor) -> Tensor:
 def best_cap(system: System) -> Tensor:
     """With random arrivals the batch is only a cap. The largest that keeps `tpot_s` leaves the least wait."""
     groups, slots = system.at(0).plan.batch_groups, _slots(system)
+    if system.pools[0].problem.work.lengths.longest_tokens is not None:
+        slots = torch.minimum(slots * SHORT_SLOTS, floor_div(torch.full_like(groups, MAX_BATCH), groups))
 
     def over(units: Tensor) -> Tensor:
         return system.lateness(system.columns(units * groups), PER_TOKEN) - 1

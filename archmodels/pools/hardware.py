@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from archmodels.deployment.outcome import Machine
-from archmodels.deployment.spec_sheet import network_power_w, spec_sheet
+from archmodels.deployment.spec_sheet import spec_sheet, standing_power_w
 from archmodels.families.family import Family
 from archmodels.knobs import Designs
 from archmodels.limits import Limit, verdict
@@ -58,14 +58,14 @@ def hardware(
     ports = Ports(links, (silicon.parts.links / links.clamp(min=1)).clamp(min=1) * silicon.parts.link_gbps * GBPS)
     network = network_of(designs, chips, ports)
     parts, power = inventory(network, designs, chips, joins_pools), silicon.power
-    rack = _rack_limit(designs, technology, network, power.peak_w + network_power_w(designs, parts) / chips)
+    rack = _rack_limit(designs, technology, network, power.peak_w + standing_power_w(designs, chips, parts) / chips)
     if linked_chips is not None:
         one = inventory(network_of(designs, linked_chips, ports), designs, linked_chips, joins_pools)
         parts = of_replicas(parts, one, chips / linked_chips)
     governor = Governor(power.cap_w, power.idle_scaled_w, power.idle_fixed_w, power.supply)
     dram = silicon.parts.dram
     dram_bytes_per_s = torch.where(dram.units > 0, dram.bytes_per_s, math.inf) if dram else math.inf
-    network_w = network_power_w(designs, parts)
+    network_w = standing_power_w(designs, chips, parts)
     link_bytes_per_s = silicon.parts.links * silicon.parts.link_gbps * GBPS
     machine = Machine(chips, network, power.joules_per_action, dram_bytes_per_s, link_bytes_per_s, governor, network_w)
     return Hardware(silicon, parts, machine, rack)

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from archmodels.deployment.prefix_cache import Tiers
 from archmodels.deployment.queueing import Upstream
 from archmodels.deployment.stations import Station
 from archmodels.pools.pool import Columns, Placed
@@ -74,4 +75,5 @@ def upstream_of(prefill: Placed, prompts: Columns, decode: Placed, apart: Tensor
         delay_s=cache_bytes / one_per_s - cache_bytes / all_per_s + design.chip["scale_out_hop_s"],
     )
     own = Station._make(prompts[name] for name in Station._fields)
-    return Upstream(own._replace(replicas=own.replicas * copies), link, prompts["software_share"])
+    tiers = Tiers._make(prompts[name] for name in Tiers._fields)
+    return Upstream(own._replace(replicas=own.replicas * copies), link, prompts["software_share"], tiers)

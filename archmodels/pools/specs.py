@@ -12,6 +12,7 @@ from archmodels.families.family import Family
 from archmodels.knobs import AUTO, UNSET, Designs
 from archmodels.metrics import LIMITED_TIMES
 from archmodels.networks import knobs as network_knobs
+from archmodels.physical.cache_tiers import SIZES
 from archmodels.physical.technology import Technology
 from archmodels.presets import FFN, POOLS, PREFILL, Partner, Preset
 from archmodels.software.figures import FIGURES
@@ -59,7 +60,9 @@ def specs_of(preset: Preset, workload: Workload, designs: Designs) -> list[PoolS
             first = first._replace(designs={**first.designs, MICROBATCHES.name: own.pop(MICROBATCHES.name)})
         kind, own_designs = _spec(partner.preset or preset, workload, own, queue, partner.profile)
         others.append(PoolSpec(kind._replace(prefix=prefix, is_other_chip=partner.preset is not None), own_designs))
-    return [first, *others]
+    specs, runs_prompts = [first, *others], PREFILL if PREFILL in queues else ""
+    no_tiers = dict.fromkeys((knob.name for knob in SIZES), designs["chips"].new_zeros(1))
+    return [x if x.kind.prefix == runs_prompts else x._replace(designs={**x.designs, **no_tiers}) for x in specs]
 
 
 def profile_of(preset: Preset, workload: Workload, designs: Designs) -> Profile:
@@ -92,7 +95,11 @@ def with_followers(workload: Workload, designs: Designs) -> Designs:
         own, usual = designs[knob.name], knob.encode(knob.default or UNSET)
         is_alike = designs[PREFILL + "chips"] == designs["chips"]
         followers[PREFILL + knob.name] = own if fixed_value(own) == usual else torch.where(is_alike, own, usual)
-    return followers | dict(designs)
+    if not workload.settled:
+        return followers | dict(designs)
+    rate = designs["requests_per_s"]
+    rate = torch.where(rate == UNSET, float(workload.values["requests_per_s"]), rate)
+    return followers | dict(designs) | as_tensors(workload.settled, rate) | {"requests_per_s": rate}
 
 
 def phase_of(workload: Workload, designs: Designs) -> str:
@@ -106,7 +113,9 @@ def serving_codes(workload: Workload, designs: Designs) -> Tensor:
     if phase_of(workload, designs) != "serve":
         return torch.where(is_auto, static, given)
     unlimited = reduce(torch.logical_and, (designs[f"max_{time}_s"] == UNSET for time in LIMITED_TIMES))
-    is_one_batch = unlimited & ~(designs["batch"] == workload.knobs["batch"].encode(AUTO))
+    is_one_batch = (
+        unlimited & (designs["think_s"] == UNSET) & ~(designs["batch"] == workload.knobs["batch"].encode(AUTO))
+    )
     given = torch.where(is_auto, torch.where(is_one_batch, static, given.new_full((1,), continuous)), given)
     return torch.where((given == static) & ~(designs["requests_per_s"] == UNSET), continuous, given)
 

@@ -21,7 +21,7 @@ from archmodels.families.common import NOMINAL_CLOCK
 from archmodels.families.family import Family
 from archmodels.knobs import AUTO, Knob, Value
 from archmodels.networks import knobs as network_knobs
-from archmodels.physical import ownership
+from archmodels.physical import cache_tiers, ownership
 from archmodels.physical.process import at_node
 from archmodels.physical.technology import Technology
 from archmodels.presets.calibration import SHIPPED
@@ -30,7 +30,7 @@ from archmodels.software.profile import IDEAL, PROFILES, SERVERS, SOFTWARE, Kind
 from archmodels.step import knobs as plan_knobs
 
 POOLS = PREFILL, FFN = "prefill_", "ffn_"  # the prefixes of the pools that may stand beside the plain one
-SYSTEM_KNOBS = (SOFTWARE, *plan_knobs.KNOBS, *network_knobs.KNOBS, *ownership.KNOBS)
+SYSTEM_KNOBS = (SOFTWARE, *plan_knobs.KNOBS, *network_knobs.KNOBS, *cache_tiers.KNOBS, *ownership.KNOBS)
 
 
 def pool_knobs(prefix: str, family_knobs: Iterable[Knob]) -> dict[str, Knob]:

@@ -159,7 +159,8 @@ def _contents(design: Design, work: Work, each: Activations, plan: Plan) -> _Con
         sharers = batch_sharers(by_batch, cut.head_shards, held.heads * pieces, in_decode.samples)
         part = layout.part_of(held.group.place)
         own = ceil_div(samples, sharers) * ceil_div(held.heads, cut.head_shards) / (held.heads * cut.slices)
-        size_bytes = held.size_bytes * (own if held.is_state else own / (plan.context_parallel * pieces))
+        each_bytes = held.size_bytes - held.shared_bytes * (1 - 1 / ceil_div(samples, sharers))
+        size_bytes = each_bytes * (own if held.is_state else own / (plan.context_parallel * pieces))
         cache_bytes[part] = cache_bytes[part] + size_bytes
         if held.is_state:
             state_bytes[part] = state_bytes[part] + size_bytes

@@ -31,6 +31,7 @@ class Held(NamedTuple):
     heads: int  # whole pieces that it divides into among chips
     group: LayerGroup
     is_state: bool = False
+    shared_bytes: Size = 0.0  # of its size, what is the same in all sequences and is stored once
 
 
 def state_element_bytes(designs: Designs, *, is_recurrent: bool = True) -> Size:
@@ -42,7 +43,11 @@ def state_element_bytes(designs: Designs, *, is_recurrent: bool = True) -> Size:
 
 
 def held_by_sequence(
-    groups: Iterable[LayerGroup], designs: Designs, tokens: Tensor, snapshots: Size = 0.0
+    groups: Iterable[LayerGroup],
+    designs: Designs,
+    tokens: Tensor,
+    snapshots: Size = 0.0,
+    shared_tokens: Tensor | None = None,
 ) -> list[Held]:
     """Once the sequence is this long. `snapshots` are further copies of a recurrent state, to undo guesses."""
     kv_bytes, knob = element_bytes(designs.get("kv_dtype", designs["dtype"])), designs.get("sliding_window")
@@ -52,9 +57,9 @@ def held_by_sequence(
         for cache in group.kv_cache:
             kept = in_window if cache.slides else tokens
             kept = kept.clamp(max=cache.most_tokens) if cache.most_tokens else kept
-            held.append(
-                Held(len(group.layers) * cache.elements * (cache.element_bytes or kv_bytes) * kept, cache.heads, group)
-            )
+            size_bytes = len(group.layers) * cache.elements * (cache.element_bytes or kv_bytes) * kept
+            shared_bytes = 0.0 if shared_tokens is None else size_bytes * shared_tokens / tokens * (kept == tokens)
+            held.append(Held(size_bytes, cache.heads, group, shared_bytes=shared_bytes))
         for state in group.state:
             each_bytes = state_element_bytes(designs, is_recurrent=state.is_recurrent)
             each_bytes = each_bytes * (1 + snapshots) if state.is_recurrent else each_bytes

@@ -26,6 +26,8 @@ from archmodels.workloads.layers.plain import Linear
 from archmodels.workloads.layers.residual import Norm
 from archmodels.workloads.model import Model, in_phase, with_operators
 from archmodels.workloads.operators import Op, Work, Workload
+from archmodels.workloads.requests.lengths import lengths_of
+from archmodels.workloads.requests.trace import RequestTrace
 
 MAX_GUESSES = 64
 PHASE = phase_knob("serve", "prefill", "decode", "train")
@@ -93,6 +95,8 @@ def decoder_workload(name: str, summary: str, model: Model, **defaults: Value) -
     values = {"input_tokens": 2048, "output_tokens": 128, "sliding_window": model.window, **defaults}
     knobs = tuple(replace(knob, barred=_barred_drafts(model)) if knob == DRAFT else knob for knob in KNOBS)
     knobs += (STATE_DTYPE,) * model.is_recurrent
+    has_windows = model.window or any(cache.most_tokens for group in model.groups for cache in group.kv_cache)
+    knobs += (traffic.STATE_SAVE_TOKENS,) * bool(model.is_recurrent or has_windows)
     if any(isinstance(kind, Moe) for kind in model.groups.values()):
         knobs = (*knobs, EXPERT_SKEW)
     if not any(cache.slides for group in model.groups for cache in group.kv_cache):  # no layer would follow it
@@ -116,7 +120,7 @@ def _vocabulary(model: Model) -> int:
     return next(kind.vocabulary for kind in model.first if isinstance(kind, TokenEmbedding))
 
 
-def _build(model: Model, designs: Designs, own: Assignment) -> Work:
+def _build(model: Model, designs: Designs, own: Assignment, trace: RequestTrace | None = None) -> Work:
     phase, batch, prompt = PHASE.choice(designs), designs["batch"], designs["input_tokens"]
     made = designs["output_tokens"] if phase == "serve" else torch.full_like(designs["phase"], phase == "decode")
     steps = made - float(phase == "serve")  # the prefill makes the first token
@@ -128,7 +132,10 @@ def _build(model: Model, designs: Designs, own: Assignment) -> Work:
     prefill = Sequences(
         "train" if phase == "train" else "prefill", batch, fresh, None if cached is None else prompt - fresh
     )
-    decode = Sequences("decode", batch, torch.ones_like(designs["phase"]), prompt, steps)
+    users_wait = phase == "serve" and traffic.SERVING.choice(designs) in ("continuous", "disaggregated")
+    lengths = lengths_of(designs, trace, users_wait=users_wait)
+    context, grown = (lengths.decoded_prompt_tokens + 0 * prompt).round(), lengths.decoded_steps(steps).round()
+    decode = Sequences("decode", batch, torch.ones_like(designs["phase"]), context, grown)
     prefills, decodes = [prefill] * (phase != "decode"), [decode] * (phase in ("serve", "decode"))
     if step := own.step:
         decodes = [] if step.decodes is None else [decode._replace(number=step.decodes)]
@@ -155,10 +162,11 @@ def _build(model: Model, designs: Designs, own: Assignment) -> Work:
         ops += repeated(forward(draft, decodes), guesses if is_one_step else guesses / kept, useful_share=0.0)
 
     snapshots = own.platform.guess_state_share * guesses * steps.sign() if draft else 0.0
-    held = own_held = held_by_sequence(model.groups, designs, prompt + steps, snapshots)
+    shared = None if cached is None or phase == "decode" else traffic.shared_tokens(designs)
+    held = own_held = held_by_sequence(model.groups, designs, context + grown, snapshots, shared)
     draft_groups: tuple[LayerGroup, ...] = ()
     if draft:
-        held = own_held + heads * held_by_sequence(draft.groups, designs, prompt + steps)
+        held = own_held + heads * held_by_sequence(draft.groups, designs, context + grown, 0.0, shared)
         draft_groups = heads * tuple(group for group in draft.groups if not (is_own and group.end))
     cache_bytes = sum(each.size_bytes for each in held if not each.is_state)
     token_bytes = cached_bytes(model.groups, designs)
@@ -168,6 +176,8 @@ def _build(model: Model, designs: Designs, own: Assignment) -> Work:
         kv_bytes_per_token=token_bytes,
         cached_tokens=batch * cache_bytes / token_bytes.clamp(min=1) * (phase != "train"),
         held=() if phase == "train" else tuple(held),
+        held_tokens=context + grown,
+        lengths=lengths,
         state_bytes_per_sequence=state_bytes(own_held),
         decode_steps=steps,
         tokens=batch * (prompt if phase in ("prefill", "train") else made),

@@ -5,7 +5,7 @@ same record with [O, 1 or D] fields.
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Generic, Literal, NamedTuple, TypeAlias, TypeVar, cast
 
@@ -19,6 +19,7 @@ from archmodels.workloads.assignment import Assignment
 from archmodels.workloads.caches import Held
 from archmodels.workloads.groups import LayerGroup
 from archmodels.workloads.precision import Precision
+from archmodels.workloads.requests.lengths import Lengths
 
 S = TypeVar("S", bound=Size, covariant=True)
 
@@ -256,6 +257,8 @@ class Work(NamedTuple):
     kv_bytes_per_token: Size | None = None
     cached_tokens: Size = 0.0  # of all users, at the end
     held: tuple[Held, ...] = ()  # by one sequence at its end, where the model is a list of layers
+    held_tokens: Size = 0.0  # of that sequence
+    lengths: Lengths = Lengths(0.0, 0.0)
     state_bytes_per_sequence: Size | None = None
     decode_steps: Size = 0.0
     tokens: Size | None = None  # that tokens_per_s counts
@@ -321,6 +324,7 @@ class Workload:
     is_language_model: bool = False
     graph_knobs: tuple[str, ...] = ()  # its own knobs that change the graph: `build` sees one value of each
     max_operators: int = 0  # where it has those, and so cannot be built from its defaults alone
+    settled: Mapping[str, float] = field(default_factory=dict)  # knobs that a trace of requests has set
 
     @cached_property
     def knobs(self) -> dict[str, Knob]:

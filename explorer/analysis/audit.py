@@ -1,6 +1,6 @@
 """Checks of a family that need no measurement. Each knob is scanned about a preset's value, on a few kinds of work."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ import torch
 from archmodels.families import common, dram
 from archmodels.knobs import Knob, Value
 from archmodels.metrics import SPEC_SHEET, reason_of
+from archmodels.physical import cache_tiers
 from archmodels.presets import Preset
 from archmodels.workloads.catalog import WORKLOADS
 from explorer.catalog.lookup import Scenario
@@ -32,6 +33,10 @@ PROBES: Mapping[str, tuple[str, Mapping[str, Value]]] = {
     "lookups": ("embedding", {"batch": 1024, "table_rows": 10_000}),
     "ResNet-50": ("resnet-50", {"dtype": "int8"}),
 }
+# The KV cache's tiers are scanned on this alone: users whose prefixes outgrow each tier.
+PAUSES = "users who pause"
+PAUSING: dict[str, Value] = {"dtype": "int8", "batch": 2, "input_tokens": 4096, "prefix_tokens": 4000, "think_s": 1e6}
+PAUSING |= {"output_tokens": 4, "kv_host_gib": 4096.0, "kv_flash_gib": 65536.0}
 ALONE: dict[str, Value] = {"software": "ideal", "chips": 1}
 FACTORS = np.geomspace(0.25, 4, 17)
 LEAST_GAIN, LEAST_LOSS = 0.01, 0.02  # in time or in energy
@@ -60,7 +65,7 @@ class Audit(NamedTuple):
 
 def audit_preset(preset: Preset, progress: Callable[[int, int], None]) -> Audit:
     knobs = [knob for knob in preset.family.knobs if not knob.path]
-    scans = [("", 0.0), *((knob.name, code) for knob in knobs for code in _codes(knob, preset.values[knob.name]))]
+    scans = _scans(knobs, preset.values)
     frames, faults = [], list[Fault]()
     for done, label in enumerate(PROBES):
         progress(done * len(scans), len(PROBES) * len(scans))
@@ -80,9 +85,18 @@ def audit_preset(preset: Preset, progress: Callable[[int, int], None]) -> Audit:
         least = scanned[scanned["code"] == scanned["code"][scanned["feasible"]].min()].set_index("probe")
         starts = [own] if knob.choices or knob.zero_is_unset or least.empty else [own, least]
         faults += [*[fault for start in starts for fault in _free(knob, scanned, start)][:1], *_cliffs(knob, scanned)]
+    paused = _evaluated(preset, PAUSES, _scans(cache_tiers.KNOBS, {**preset.values, **PAUSING}))
+    for knob in cache_tiers.KNOBS:
+        if not knob.unit.startswith("USD"):
+            faults += _free(knob, paused[paused["scanned"] == knob.name], paused[:1].set_index("probe"))
     first = {(fault.check, fault.knob, fault.text.partition(",")[0]): fault for fault in reversed(faults)}
     counts = len(rows), int(rows["feasible"].sum())
     return Audit(preset.name, preset.family.name, *counts, preset.family.unpriced, [*reversed(first.values())])
+
+
+def _scans(knobs: Sequence[Knob], values: Mapping[str, Value]) -> list[tuple[str, float]]:
+    """The design itself, and then each knob at each of its codes."""
+    return [("", 0.0), *((knob.name, code) for knob in knobs for code in _codes(knob, values[knob.name]))]
 
 
 def _codes(knob: Knob, value: Value) -> list[float]:
@@ -101,7 +115,7 @@ def _codes(knob: Knob, value: Value) -> list[float]:
 
 def _evaluated(preset: Preset, label: str, scans: list[tuple[str, float]]) -> pd.DataFrame:
     """Through the engine, which takes knobs that do not count."""
-    name, settings = PROBES[label]
+    name, settings = PROBES.get(label, ("llama-3.2-1b", PAUSING))
     scenario = Scenario(preset, WORKLOADS[name])
     degrees = {name: 1 for name in scenario.knobs if name.endswith("_parallel")}
     designs = dict(encode_fixed(scenario.knobs, scenario.values | degrees | ALONE | dict(settings), CPU))

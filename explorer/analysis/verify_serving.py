@@ -3,12 +3,16 @@
 from collections.abc import Mapping
 from typing import Any
 
+from archmodels.presets import FFN
 from explorer.engine.design import Design, evaluate_designs
 from explorer.engine.evaluator import Engine
 from explorer.engine.inspection import simulated_serving
 from explorer.inputs.errors import InputError
 
 TOLERANCES = {"ttft_s": 0.1, "tpot_s": 0.1, "ttft_p99_s": 0.25, "tpot_p99_s": 0.25}
+# For a trace, long tails, bursts, prefixes that may be missed, and an FFN pool. A hit rate's is a difference.
+WIDE_TOLERANCES = {"ttft_s": 0.2, "tpot_s": 0.1, "ttft_p99_s": 0.35, "tpot_p99_s": 0.35}
+WIDE_TOLERANCES |= {"tokens_per_s": 0.1, "prefix_hit_rate": 0.02}
 MAX_REQUESTS = 2_000_000
 
 
@@ -28,16 +32,24 @@ def verify_serving(design: Design) -> dict[str, Any]:
     (row,) = evaluate_designs([design], Engine())
     if not row["feasible"]:
         return {"ok": True, "serving": row["serving"], "reason": row["reason"], "figures": []}
-    if not row["requests_per_s"] and (requests := row["batch"] * row["requests_per_user"]) > MAX_REQUESTS:
+    has_trace = bool(design.scenario.workload.settled)
+    if (
+        not (row["requests_per_s"] or has_trace)
+        and (requests := row["batch"] * row["requests_per_user"]) > MAX_REQUESTS
+    ):
         raise InputError(
             f"batch x requests_per_user is {requests:,} requests, past the {MAX_REQUESTS:,} that verify simulates. "
             "Lower requests_per_user."
         )
-    figures = [
-        {"name": name, "predicted": row[name], "simulated": seen, "error": row[name] / seen - 1}
-        | {"tolerance": TOLERANCES[name], "ok": abs(row[name] / seen - 1) <= TOLERANCES[name]}
-        for name, seen in simulated_serving(design).items()
-    ]
+    is_even = all(
+        design.values[name] == usual for name, usual in (("length_tail", 1), ("burstiness", 1), ("think_s", 0))
+    )
+    allowed = TOLERANCES if is_even and not (has_trace or FFN in design.scenario.preset.partners) else WIDE_TOLERANCES
+    figures = []
+    for name, seen in simulated_serving(design).items():
+        error = row[name] - seen if name == "prefix_hit_rate" else row[name] / seen - 1
+        figure = {"name": name, "predicted": row[name], "simulated": seen, "error": error, "tolerance": allowed[name]}
+        figures.append(figure | {"ok": abs(error) <= allowed[name]})
     return {
         "ok": all(figure["ok"] for figure in figures),
         "serving": row["serving"],

@@ -3,12 +3,23 @@
 from archmodels.families.catalog import FAMILIES
 from archmodels.knobs import Knob
 from archmodels.networks import knobs as network_knobs
-from archmodels.physical import ownership
+from archmodels.physical import cache_tiers, ownership
 from archmodels.presets import Preset
 from archmodels.workloads.operators import Workload
 from explorer.catalog.shipped import Listing
 
-GROUPS = ("Compute", "On-chip memory", "DRAM", "Links", "Technology", "System", "Network", "Money", "Workload")
+GROUPS = (
+    "Compute",
+    "On-chip memory",
+    "DRAM",
+    "Links",
+    "Technology",
+    "System",
+    "KV cache",
+    "Network",
+    "Money",
+    "Workload",
+)
 
 # A chip's and a workload's knobs are shown unless they are named here, and a system's only if they are named below.
 DETAILS = {
@@ -19,6 +30,7 @@ DETAILS = {
 }
 OF_SYSTEMS = {
     *("chips", "tensor_parallel", "pipeline_parallel", "expert_parallel", "topology", "software"),
+    *(knob.name for knob in cache_tiers.SIZES),
 }
 
 
@@ -28,6 +40,8 @@ def group_of(knob: Knob, owner: Preset | Workload) -> str:
     if knob not in owner.family.knobs:
         if knob.name in OF_SYSTEMS:
             return "System"
+        if knob in cache_tiers.KNOBS:
+            return "KV cache"
         return "Network" if knob in network_knobs.KNOBS else "Money" if knob in ownership.KNOBS else "System"
     if knob.name.startswith(("hbm_", "dram_", "memory_kind")):
         return "DRAM"

@@ -211,6 +211,8 @@ def _pool_settings(prefix: str, preset: Preset, decode: Settings, given: Designs
 def _has_trait(preset: Preset | None, workload: Workload | None, trait: Trait) -> bool:
     if trait == "split_by_heads":
         return not (preset and preset.family.splits_anywhere)
+    if trait == "trace":
+        return bool(workload and workload.settled)
     if trait == "ffn":
         return workload is not None and has_ffn_layers(workload)
     if workload is None or trait == "language":

@@ -11,7 +11,7 @@ from archmodels.knobs import Designs, Value
 from archmodels.metrics import SHARED_REASONS
 from archmodels.presets import FFN, Preset
 from archmodels.verification.ping_pong import played_out
-from archmodels.verification.serving import simulate
+from archmodels.verification.replay import played
 from archmodels.workloads.groups import LayerGroup
 from archmodels.workloads.operators import Workload
 from explorer.catalog.family_file import blaming
@@ -85,12 +85,5 @@ def layer_groups(design: Design) -> tuple[LayerGroup, ...]:
 
 def simulated_serving(design: Design) -> dict[str, float]:
     """What its users see when they are simulated request by request, under the names of result columns."""
-    queue = played_out(
-        evaluation.serving_queue(design.scenario.preset, design.scenario.workload, encode_design(design))
-    )
-    problem = queue.replica.problem
-    load = int(queue.users), int(problem.design.traffic["requests_per_user"]), float(queue.rate)
-    seen, tokens = simulate(queue.deployment(), queue.replica.requests, *load), float(problem.work.tokens_per_step)
-    first = {"ttft_s": seen.ttft_s, "ttft_p99_s": seen.ttft_p99_s}
-    later = {"tpot_s": seen.step_s / tokens, "tpot_p99_s": seen.step_p99_s / tokens}
-    return first | later if problem.design.traffic["output_tokens"] > 1 else first
+    scenario = design.scenario
+    return played(played_out(evaluation.serving_queue(scenario.preset, scenario.workload, encode_design(design))))

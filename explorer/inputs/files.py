@@ -7,9 +7,12 @@ from pathlib import Path
 import pandas as pd
 
 from archmodels.workloads.operators import Workload
+from archmodels.workloads.requests.binding import with_requests
 from archmodels.workloads.sparse.features import TABLES, TRACE, with_features
+from archmodels.workloads.traffic import REQUESTS
 from explorer.inputs.errors import refusal
 from explorer.inputs.paths import is_file, similar_files, user_path
+from explorer.inputs.requests import read_requests
 from explorer.inputs.tables import read_tables
 from explorer.inputs.traces import read_trace
 
@@ -33,6 +36,8 @@ def find_files(given: Mapping[str, object], folder: Path = Path(), place: str = 
 
 
 def bind_files(workload: Workload, files: Mapping[str, str]) -> Workload:
+    if REQUESTS.name in files:
+        return with_requests(workload, read_requests(Path(files[REQUESTS.name])))
     trace, tables = (Path(files[knob.name]) if knob.name in files else None for knob in (TRACE, TABLES))
     listed = read_tables(tables, has_trace=trace is not None) if tables else None
     if trace:

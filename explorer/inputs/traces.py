@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
 import torch
 from numpy.typing import NDArray
 
 from archmodels.workloads.knobs import BATCH
 from archmodels.workloads.sparse.features import Features
 from archmodels.workloads.sparse.trace import MAX_ROWS, Trace
-from explorer.inputs.delimited import check_columns, column_names, read_table
+from explorer.inputs import parquet
+from explorer.inputs.delimited import check_columns, read_table
 from explorer.inputs.errors import advice, refusal
 from explorer.inputs.sheet import Sheet
 from explorer.inputs.tables import MAX_TABLES, Tables
@@ -78,7 +78,7 @@ def _match(sheet: Sheet, table: NDArray[np.int64], names: list[str] | None, tabl
 
 
 def _read_columns(path: Path) -> _Lookups:
-    if path.suffix.lower() in (".parquet", ".pq"):
+    if path.suffix.lower() in parquet.SUFFIXES:
         sheet = _read_parquet(path)
     else:
         sheet = read_table(path, COLUMNS, aliases=ALIASES, max_bytes=MAX_TEXT_BYTES)
@@ -89,20 +89,15 @@ def _read_columns(path: Path) -> _Lookups:
 
 
 def _read_parquet(path: Path) -> Sheet:
-    try:
-        with pq.ParquetFile(path) as file:
-            _check_size(path, file.metadata.num_rows)
-            names = column_names(file.schema_arrow.names, ALIASES)
-            check_columns(names, COLUMNS, str(path))
-            fields = [file.schema_arrow.field(names.index(name)) for name in COLUMNS]
-            for field in fields:
-                if pa.types.is_nested(field.type):
-                    raise refusal(str(path), f"{field.name} holds {field.type}. Give each id a row of its own.")
-            columns = file.read([field.name for field in fields]).rename_columns(list(COLUMNS))
-    except (OSError, pa.ArrowException) as error:
-        raise refusal(str(path), f"cannot be read as Parquet: {error}") from None
-    cells = columns.to_pandas(ignore_metadata=True)
-    return Sheet(path, cells.set_axis(pd.RangeIndex(1, len(cells) + 1)), "row")
+    def wanted(fields: dict[str, pa.Field], names: list[str], rows: int) -> tuple[str, ...]:
+        _check_size(path, rows)
+        check_columns(names, COLUMNS, str(path))
+        for field in (fields[name] for name in COLUMNS):
+            if pa.types.is_nested(field.type):
+                raise refusal(str(path), f"{field.name} holds {field.type}. Give each id a row of its own.")
+        return COLUMNS
+
+    return parquet.read_parquet(path, ALIASES, wanted)
 
 
 def _read_array(path: Path) -> _Lookups:

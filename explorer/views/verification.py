@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from archmodels.metrics import METRICS
 from explorer.analysis.audit import Audit
 from explorer.catalog.units import quantity
 from explorer.views.page import Page
@@ -64,7 +65,7 @@ def _show_serving(page: Page, serving: Mapping[str, Any], whose: str = "") -> No
     page.say(f"\n{whose}With serving={serving['serving']}, the closed form against a simulation of each request:")
     rows = [
         {"name": figure["name"], "result": "ok" if figure["ok"] else "FAILED", "error": f"{figure['error']:+.1%}"}
-        | {side: quantity(figure[side], "s") for side in ("predicted", "simulated")}
+        | {side: quantity(figure[side], METRICS[figure["name"]].unit) for side in ("predicted", "simulated")}
         | {"allowed": f"{figure['tolerance']:.0%}"}
         for figure in serving["figures"]
     ]

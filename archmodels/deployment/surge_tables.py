@@ -1,0 +1,89 @@
+"""The tables of `workloads/requests/surges.py`, as one design reads them. Results are [bands, 1 or D]."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from archmodels.deployment.stations import Requests
+from archmodels.knobs import Designs
+from archmodels.tensors import Size, total
+from archmodels.workloads.requests import surges
+from archmodels.workloads.requests.lengths import Lengths
+
+BANDS = len(surges.BAND_EDGES) - 1
+
+
+class Shape(NamedTuple):
+    """Of a request's work."""
+
+    attention: Tensor  # the share of its prompt's work that grows with the square of its length
+    length: Tensor  # the share of its decodes' work that grows with its length
+    decode: Tensor  # the share of its decodes in all of it
+
+
+class Stretch(NamedTuple):
+    """A request's time in decode, over the fixed time of its steps."""
+
+    of_steps: Tensor
+    of_requests: Tensor  # if each had the mean one's steps
+    p99: Tensor  # [1 or D]
+
+
+class SurgeTables(NamedTuple):
+    traffic: Designs
+    lengths: Lengths
+    requests: Requests
+    shares: Tensor  # replicas that are costed as one, with its share of the load
+
+    @property
+    def _tables(self) -> surges.Surges:
+        return surges.of_trace(trace) if (trace := self.lengths.trace) else surges.of_knobs()
+
+    def _stream(self, replicas: Size) -> tuple[Tensor, Tensor]:
+        traffic, shares = self.traffic, self.shares * replicas
+        if self.lengths.trace:
+            found = (traffic["input_tokens"] - self.requests.prompt_tokens) / traffic["prefix_tokens"].clamp(min=1)
+            return _place(shares, surges.REPLICAS), found
+        deviation = torch.log1p(self.requests.tails.prompt_variation).sqrt()
+        return _place(burst_requests(traffic, shares), surges.BURSTS), deviation / surges.DEVIATIONS[1]
+
+    def sojourn_s(self, work_s: Tensor, per_s: Tensor, shape: Shape, replicas: Size = 1.0) -> Tensor:
+        """In a queue of each replica. The last row is the 99th percentile."""
+        load = per_s * work_s / replicas
+        places = shape.attention, shape.length, shape.decode * (surges.DECODE_SHARES - 1), load * (surges.LOADS - 1)
+        return self._tables.sojourn.at(*self._stream(replicas), *places).exp() * work_s
+
+    def stretch(self, decode: Tensor, load: Tensor, gaps: Tensor) -> Stretch:
+        """`gaps` is that fixed time, in mean gaps between requests."""
+        load = load.clamp(max=surges.FULLEST_LOAD)
+        places = decode * (surges.STRETCH_DECODE_SHARES - 1), load * (surges.STRETCH_LOADS - 1), _span(gaps)
+        rows = self._tables.stretch.at(*self._stream(1.0), *places).exp() / (1 - load)
+        return Stretch(rows[:BANDS], rows[BANDS:-1], rows[-1])
+
+    def others_within(self, gaps: Tensor) -> Tensor:
+        """[1 or D]: the requests that come in a time of so many mean gaps, about one of them."""
+        gaps = gaps.clamp(min=surges.SHORTEST_GAPS)
+        return self._tables.crowd.at(*self._stream(1.0), _span(gaps))[0].exp() * gaps
+
+
+def burst_requests(traffic: Designs, shares: Tensor) -> Tensor:
+    """In the mean burst, which is geometric, at a replica that gets each request by chance."""
+    return 1 + (traffic["burstiness"] - 1) / 2 / shares
+
+
+def mean_of(bands: Tensor) -> Tensor:
+    weights = bands.new_tensor([high - low for low, high in pairwise(surges.BAND_EDGES)]).unsqueeze(1)
+    return (bands[:BANDS] * weights).sum(0)
+
+
+def _place(value: Tensor, points: Sequence[float]) -> Tensor:
+    """On an axis that is logarithmic between its points."""
+    return total([(torch.log(value / low) / math.log(high / low)).clamp(0, 1) for low, high in pairwise(points)])
+
+
+def _span(gaps: Tensor) -> Tensor:
+    return torch.log(gaps / surges.SHORTEST_GAPS) / math.log(surges.GAPS_FACTOR)
