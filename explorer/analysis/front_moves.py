@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 import pyarrow as pa
 
-from explorer.catalog.units import cell
+from explorer.catalog.units import cell, with_named_dram
 from explorer.inputs.errors import refusal
 from explorer.results.objectives import Objective
 from explorer.results.record import DESIGNS_PER_FRONT_BATCH, Record
@@ -128,6 +128,7 @@ def _move(pair: Sequence[Row | None], sides: Sequence[_Side], group_by: Sequence
     why = [f"was {sides[0].why_off(old)}"] if not was_on else [] if is_on else [f"now {sides[1].why_off(new)}"]
     kinds = [text for text in why if " by design " not in text]
     if old and new and old["feasible"] and new["feasible"]:
+        old, new = with_named_dram(old), with_named_dram(new)
         for name in ("bottleneck", *(name for name in sides[0].chosen if name in sides[1].chosen)):
             if old[name] != new[name]:
                 why.append(f"{name} {cell(old[name])} -> {cell(new[name])}")

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from explorer.analysis.intervals import Basis, bases_of, intervals_of, operators_note, unmeasured_shares
 from explorer.analysis.trust import bottleneck_note, is_measured, near_note, trust_in
-from explorer.engine.breakdown import break_down
+from explorer.catalog.units import with_dram
+from explorer.engine.breakdown import TOTALS, break_down
 from explorer.engine.chosen import LIMITS, as_chosen
 from explorer.engine.design import Design, evaluate_designs
 from explorer.engine.evaluator import Engine
@@ -32,6 +33,20 @@ class Case:
     @property
     def intervals(self) -> dict[str, tuple[float, float]]:
         return intervals_of(self.row, self.bases)
+
+    @cached_property
+    def shown_breakdowns(self) -> Labelled:
+        """For people, with its DRAM called by its kind."""
+        named = partial(with_dram, self.row)
+        return {
+            label: {
+                **own,
+                **{key: {named(name): part for name, part in own[key].items()} for key in TOTALS},
+                "operators": [each | {"unit": named(each["unit"])} for each in own["operators"]],
+                "roofline": own["roofline"] | {"memory": named(own["roofline"]["memory"])},
+            }
+            for label, own in self.breakdowns.items()
+        }
 
 
 @dataclass(frozen=True)

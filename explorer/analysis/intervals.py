@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,6 +36,7 @@ class Basis(NamedTuple):
     doublings: float  # from the nearest measured chip
     has_queue: bool
     has_rate: bool  # requests arrive at a given rate
+    pools: Mapping[str, str] = MappingProxyType({})  # the family of each other pool, by its word in `bottleneck`
 
     def shares(self, metric: str) -> Shares:
         """Empty for a result that no measurement of a time or an energy bears on."""
@@ -49,7 +51,8 @@ class Basis(NamedTuple):
         """Of the result itself, so a rate's is its time's the other way round."""
         if not (shares := self.shares(metric)):
             return None
-        error = error_of(self.family, shares, self.doublings)
+        family = self.pools.get("prefill_pool", self.family) if WAITING in shares else self.family
+        error = error_of(family, shares, self.doublings)
         return Error(error.above, error.below) if RESULTS[metric][1] else error
 
 
@@ -76,7 +79,10 @@ def bases_of(designs: Sequence[Design], rows: Sequence[Row], breakdowns: Sequenc
     found: list[dict[str, Basis]] = [{} for _ in designs]
     for member, (place, label, design) in enumerate(alone):
         chosen = {"serving": rows[place].get(f"{label}_serving") or rows[place].get("serving")}
-        found[place][label] = basis_of(design.scenario.preset.family.name, {**design.values, **chosen}, spans[member])
+        preset = design.scenario.preset
+        pools = {f"{x}pool": preset.of_pool(x).family.name for x in preset.partners if rows[place].get(f"{x}preset")}
+        basis = basis_of(preset.family.name, {**design.values, **chosen}, spans[member])
+        found[place][label] = basis._replace(pools=pools)
     return found
 
 
@@ -105,7 +111,7 @@ def unmeasured_shares(bases: Mapping[str, Basis]) -> Shares:
     shares: Shares = {}
     for basis in bases.values():
         for kind, share in basis.shares("latency_s").items():
-            if rows_behind(basis.family, kind) < FEWEST_ROWS:
+            if rows_behind(basis.pools.get(kind, basis.family), kind) < FEWEST_ROWS:
                 shares[kind] = shares.get(kind, 0.0) + share / len(bases)
     return {kind: share for kind, share in shares.items() if share >= NOTED_SHARE}
 
@@ -115,11 +121,14 @@ def operators_note(bases: Mapping[str, Basis]) -> str:
     basis = next(iter(bases.values()))
     if shares := unmeasured_shares(bases):
         kinds = " and ".join(f"{share:.0%} of its time to {kind}" for kind, share in shares.items())
-        note = f"It owes {kinds} work, which few or no measurements of {basis.family} chips test."
+        families = " or ".join(dict.fromkeys(basis.pools.get(kind, basis.family) for kind in shares))
+        note = f"It owes {kinds} work, which few or no measurements of {families} chips test."
     else:
         note = f"Each kind of operator that takes much of its time has measurements of real {basis.family} chips."
     if math.log2(FAR_RATIO) < basis.doublings < math.inf:
         note += f" It differs {2**basis.doublings:.2g} times in some knob from the nearest measured chip."
+    if (prefill := basis.pools.get("prefill_pool", basis.family)) != basis.family:
+        note += f" That leaves out its prefill pool, which is of {prefill} chips."
     return note
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from archmodels.step.timeline import Line
 from explorer.analysis.timeline import Slice
+from explorer.catalog.units import with_dram
 from explorer.engine.breakdown import lines_in_order
 from explorer.engine.design import Design
 
@@ -24,8 +25,11 @@ class _Piece(NamedTuple):
 
 
 def step_slices(design: Design, row: Mapping[str, Any]) -> Iterator[Slice]:
-    """Of a feasible design on one workload. `row` has its `latency_s`, `ttft_s`, `tpot_s` and `serving`."""
-    pieces = [_Piece(line, operator, operator["latency_s"]) for line, operator in lines_in_order(design)]
+    """Of a feasible design on one workload, and its `latency_s`, `ttft_s`, `tpot_s`, `serving` and `memory_kind`."""
+    pieces = [
+        _Piece(line, operator | {"unit": with_dram(row, operator["unit"])}, operator["latency_s"])
+        for line, operator in lines_in_order(design)
+    ]
     now_ns = 0.0
     for title, own, step_s in _steps([piece for piece in pieces if piece.seconds > 0], row):
         ns_per_s = 1e9 * step_s / sum(piece.seconds for piece in own)  # a line holds the time of all such steps

@@ -1,33 +1,43 @@
 """How far a winner can be trusted: what the designs nearly as good share, and whether its bottleneck was measured."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from explorer.analysis.evidence import SHIPPED
-from explorer.catalog.units import cell
+from explorer.catalog.shipped import shipped
+from explorer.catalog.units import cell, with_dram
 from explorer.results.objectives import Objective
 from explorer.results.record import Record
 from explorer.results.sql import allowed, fetch_rows, quoted
 
 MARGIN = 0.05
 FREE_SHARE = 0.9  # of a knob's swept range: near designs that span this much leave it free
+POOL_PRESETS = {"prefill_pool": "prefill_preset", "ffn_pool": "ffn_preset"}  # by bottleneck
 
 Row = Mapping[str, Any]
 
 
+def _limiting_chips(row: Row) -> str:
+    """The family of the pool that the bottleneck lies in. A row tells only the name of another pool's preset file."""
+    preset = row.get(POOL_PRESETS.get(row["bottleneck"], ""))
+    if preset is None or preset == row["preset"]:
+        return str(row["family"])
+    return str(next((each["family"] for each in shipped("presets") if each["name"] == preset), preset))
+
+
 def is_measured(row: Row) -> bool:
-    return row["bottleneck"] in SHIPPED.get(row["family"], {}).get("bottlenecks", ())
+    return row["bottleneck"] in SHIPPED.get(_limiting_chips(row), {}).get("bottlenecks", ())
 
 
 def bottleneck_note(rows: Sequence[Row]) -> str:
     """Of feasible designs of one family."""
-    family, unmeasured = rows[0]["family"], Counter(row["bottleneck"] for row in rows if not is_measured(row))
-    units = ", ".join(unmeasured or dict.fromkeys(row["bottleneck"] for row in rows))
+    unmeasured = [row for row in rows if not is_measured(row)]
+    units = ", ".join(dict.fromkeys(with_dram(row, row["bottleneck"]) for row in unmeasured or rows))
+    family = " or ".join(dict.fromkeys(map(_limiting_chips, unmeasured or rows)))
     if not unmeasured:
         subject = "Its bottleneck" if len(rows) == 1 else "Every bottleneck here"
         return f"{subject} ({units}) has measurements of real {family} chips behind it."
-    subject = "Its bottleneck is" if len(rows) == 1 else f"The bottleneck of {unmeasured.total():,} of them is"
+    subject = "Its bottleneck is" if len(rows) == 1 else f"The bottleneck of {len(unmeasured):,} of them is"
     return (
         f"{subject} {units}, which few or no measurements of {family} chips test. That time rests on the model alone."
     )

@@ -130,12 +130,12 @@ def _written(cases: Sequence[Case], picture: Path | None, trace: Path | None) ->
         with step("roofline"):
             from explorer.plot.roofline import draw_rooflines  # Matplotlib is slow to import
 
-            draw_rooflines({name: case.breakdowns[label] for name, (case, label) in titled.items()}, picture)
+            draw_rooflines({name: case.shown_breakdowns[label] for name, (case, label) in titled.items()}, picture)
         files["Roofline"] = picture
     if trace and titled:
-        times = ("latency_s", "ttft_s", "tpot_s", "serving")
+        needed = ("latency_s", "ttft_s", "tpot_s", "serving", "memory_kind")
         steps = {
-            name: step_slices(each_workload(case.chosen)[label], {x: column_of(case.row, label, x) for x in times})
+            name: step_slices(each_workload(case.chosen)[label], {x: column_of(case.row, label, x) for x in needed})
             for name, (case, label) in titled.items()
         }
         write_timeline(steps, trace)

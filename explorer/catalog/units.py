@@ -1,6 +1,9 @@
 """Values as people read them: rounded to four digits, with their unit. This needs none of the models."""
 
 import math
+import re
+from collections.abc import Mapping
+from typing import Any
 
 PREFIXED_UNITS = ("s", "J", "W", "B", "B/s", "op/s")  # base units, which read best as ms, kW, GB/s
 MISSING = "-"
@@ -15,6 +18,16 @@ def cell(value: object) -> str:
     if isinstance(value, float):
         return f"{value:.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:.4g}"
     return str(value)
+
+
+def with_dram(row: Mapping[str, Any], word: str) -> str:
+    """A unit or a component of this design. The models call any DRAM hbm."""
+    return re.sub(r"^hbm(?=$|_phy|_interface)", row.get("memory_kind") or "hbm", word)
+
+
+def with_named_dram(row: Mapping[str, Any]) -> dict[str, Any]:
+    """A row to show. A mix has a bottleneck for each of its workloads too."""
+    return {name: with_dram(row, x) if x and name.endswith("bottleneck") else x for name, x in row.items()}
 
 
 def quantity(value: object, unit: str) -> str:

@@ -28,7 +28,7 @@ function showDetails(report, design) {
     element("h3", {}, report.nameOf(design)),
     hint(`${row.preset} (${row.family}), ${role}${row.meets_constraints ? "" : "; it breaks a constraint"}`),
     pairs([...report.ranked, ...report.derived, ...HEADLINE]),
-    ...design.trust.map((note) => hint(withDram(design, note))),
+    ...design.trust.map((note) => hint(note)),
     ...settings("Knobs that the sweep varies", report.knobs[row.preset].given),
     ...settings("Given, or chosen by auto", report.knobs[row.preset].either),
     ...settings("Chosen by auto", report.knobs[row.preset].chosen.filter((name) => row[name] !== 1)),

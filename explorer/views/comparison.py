@@ -6,7 +6,7 @@ from typing import Any
 
 from explorer.analysis.inquiry import Case
 from explorer.analysis.intervals import Difference, operators_note, unmeasured_shares
-from explorer.catalog.units import quantity
+from explorer.catalog.units import quantity, with_named_dram
 from explorer.sweep.goals import Goals
 from explorer.views.breakdowns import PART_TITLES
 from explorer.views.page import Figure, Page
@@ -17,7 +17,8 @@ HEADLINES = ("latency_s", "ttft_s", "tpot_s", "tokens_per_s", "energy_j", "usd_p
 
 
 def comparison_page(cases: Sequence[Case], apart: Sequence[Mapping[str, Difference]], goals: Goals) -> Page:
-    page, rows, scenarios = Page(), [case.row for case in cases], [case.asked.scenario for case in cases]
+    rows, scenarios = [with_named_dram(case.row) for case in cases], [case.asked.scenario for case in cases]
+    page = Page()
     page.heading(scenarios[0].workload.name)
     headers = [row["preset"] if row["design_id"] is None else f"design {row['design_id']}" for row in rows]
     counts = Counter(headers)
@@ -70,7 +71,7 @@ def comparison_page(cases: Sequence[Case], apart: Sequence[Mapping[str, Differen
     table("knob", rows, differing([*presets, *(name for scenario in scenarios for name in scenario.knobs)]))
     for label in cases[0].breakdowns:
         for key, (title, unit) in PART_TITLES.items():
-            each = [case.breakdowns[label][key] for case in cases]
+            each = [case.shown_breakdowns[label][key] for case in cases]
             names = [name for own in each for name in sorted(own, key=own.get, reverse=True)]
             table(f"{label}: {title.lower()}" if label else title.lower(), each, names, unit)
     return page

@@ -64,7 +64,7 @@ def show_result(page: Page, case: Case, given: Collection[str]) -> None:
     show_section(page, "Spec sheet", row, SPEC_NAMES)
     _show_knobs(page, case, given)
     page.parts_start = len(page.blocks)
-    show_breakdowns(page, case.breakdowns)
+    show_breakdowns(page, case.shown_breakdowns)
 
 
 def solution_page(found: Solution, case: Case, vary: str, until: str, given: Collection[str], largest: bool) -> Page:
@@ -88,7 +88,7 @@ def show_explanation(
     results = dict.fromkeys([*(objective.column for objective in inquiry.goals.objectives), *RESULT_NAMES])
     show_section(page, "Result", case.row, results, case.intervals)
     _show_knobs(page, case, inquiry.axes)
-    show_breakdowns(page, case.breakdowns)
+    show_breakdowns(page, case.shown_breakdowns)
     if keeps_choices(case.asked):
         page.say()
         note = "Each step keeps what auto chose, so that no jump of the batch or the plan hides its own effect."

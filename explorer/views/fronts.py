@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from explorer.analysis.trust import bottleneck_note, near_note, trust_in
-from explorer.catalog.units import cell
+from explorer.catalog.units import cell, with_named_dram
 from explorer.results.front import evenly_spaced
 from explorer.results.objectives import Objective
 from explorer.results.record import Record
@@ -58,7 +58,7 @@ def show_front(
         presets = ["preset"] if len({row["preset"] for row in rows}) > 1 else []
         differing = [name for name in present if name not in shared]
         columns = ["design_id", *ranked, *added, "bottleneck", *presets, *differing]
-        page.table(shown, list(dict.fromkeys(columns)), unfolded=1 + len(ranked))
+        page.table(list(map(with_named_dram, shown)), list(dict.fromkeys(columns)), unfolded=1 + len(ranked))
         if shared:
             page.wrap("All have " + " ".join(f"{name}={cell(rows[0][name])}" for name in shared))
         if title in winners:

@@ -8,7 +8,7 @@ from archmodels.metrics import LIMITED_TIMES, METRICS, SPEC_SHEET, reason_of
 from archmodels.presets import POOLS
 from explorer.catalog.columns import unit_of
 from explorer.catalog.settings import POOL_NAMES
-from explorer.catalog.units import quantity
+from explorer.catalog.units import quantity, with_named_dram
 from explorer.views.page import Page
 
 Intervals = Mapping[str, tuple[float, float]]
@@ -52,12 +52,13 @@ def span_of(ends: tuple[float, float], unit: str) -> str:
 def show_section(
     page: Page, title: str, row: Mapping[str, Any], names: Collection[str], intervals: Intervals | None = None
 ) -> None:
-    shown = {name: quantity(row[name], unit_of(name)) for name in names if row.get(name) is not None}
+    named = with_named_dram(row)
+    shown = {name: quantity(named[name], unit_of(name)) for name in names if row.get(name) is not None}
     ranges = {name: ends for name, ends in (intervals or {}).items() if name in shown}
     width = max((len(shown[name]) for name in ranges), default=0)
     for name, ends in ranges.items():
         shown[name] = f"{shown[name]:{width}}  (90%: {span_of(ends, unit_of(name))})"
-    if shown.get("bottleneck") in BOTTLENECKS:
+    if "bottleneck" in shown and row["bottleneck"] in BOTTLENECKS:
         shown["bottleneck"] += f" ({BOTTLENECKS[row['bottleneck']]})"
     if shown:
         page.heading(title)

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 import explorer
@@ -43,3 +45,37 @@ def test_a_pick_is_judged_among_the_designs_that_it_was_picked_from(run, cli):
 def test_a_bottleneck_with_no_measurements_is_named():
     rows = [{"family": "tpu", "bottleneck": unit} for unit in ("cmem", "hbm", "cmem")]
     assert "2 of them is cmem, which few or no measurements" in bottleneck_note(rows)
+
+
+@pytest.mark.parametrize(
+    ("preset", "family", "unit", "pool", "words"),
+    [
+        ("h100", "gpu", "prefill", "h200", "has measurements of real gpu chips"),
+        ("h100", "gpu", "prefill", "tpu-v5p", "few or no measurements of tpu chips"),
+        ("h100", "gpu", "prefill", "mine.toml", "few or no measurements of mine.toml chips"),
+        ("mine.toml", "gpu", "prefill", "mine.toml", "has measurements of real gpu chips"),
+        ("groq-tsp", "tsp", "prefill", "h100", "has measurements of real gpu chips"),
+        ("h100", "gpu", "ffn", "tpu-v5p", "few or no measurements of tpu chips"),
+    ],
+)
+def test_a_pool_is_judged_by_its_own_chips(preset, family, unit, pool, words):
+    row = {"preset": preset, "family": family, "bottleneck": f"{unit}_pool", f"{unit}_preset": pool}
+    assert words in bottleneck_note([row])
+
+
+def test_the_operators_note_names_the_chips_of_another_pool(cli):
+    pools = ("prefill_preset=tpu-v5p", "serving=disaggregated"), ("ffn_preset=tpu-v5p", "ffn_chips=1", "phase=decode")
+    prefill, ffn = (" ".join(cli("evaluate", "h100", "llama-3-8b", *each).out.split()) for each in pools)
+    assert "leaves out its prefill pool, which is of tpu chips" in prefill
+    assert "to ffn_pool work, which few or no measurements of gpu or tpu chips test" in ffn
+
+
+def test_people_read_the_kind_of_dram_and_data_keeps_the_one_word(cli, tmp_path):
+    design = ("tpu-v4", "llama-3-8b", "phase=decode", "memory_kind=lpddr5x", "dram_bus_bits=512", "dram_gib=64")
+    assert cli("evaluate", *design, "--json").json()["bottleneck"] == "hbm"
+    explained = cli("explain", *design, "--timeline", tmp_path / "t.json").out
+    assert "Its bottleneck (lpddr5x)" in explained and re.search(r"bottleneck +lpddr5x", explained)
+    for text in (explained, (tmp_path / "t.json").read_text(), cli("compare", "tpu-v5p", "tpu-v4", *design[1:]).out):
+        assert "lpddr5x" in text and not re.search(
+            r"\bhbm\b(?! ->)", text.replace("-> hbm", "")
+        )  # but for a step in its kind
