@@ -5,7 +5,6 @@ are real loops. `argmin` and `call` hand a function some of the designs, so it m
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
 
@@ -15,6 +14,7 @@ from torch import Tensor
 from archmodels.native import loops
 from archmodels.native.traced import TRACING, Traced
 from archmodels.pytree import TreeSpec, flatten_tree, unflatten_tree
+from archmodels.scopes import holding
 from archmodels.tensors import distinct_settings
 
 State = TypeVar("State")
@@ -23,15 +23,6 @@ Payload = TypeVar("Payload")
 OFFERED_PAIRS, COSTED_PAIRS = 1 << 16, 1 << 13  # at once, which bounds torch's memory
 
 _WANTED: ContextVar[Tensor | None] = ContextVar("wanted", default=None)  # the designs that are still in a loop
-
-
-@contextmanager
-def _for_designs(wanted: Tensor | None) -> Iterator[None]:
-    token = _WANTED.set(wanted)
-    try:
-        yield
-    finally:
-        _WANTED.reset(token)
 
 
 def _within_wanted(chosen: Tensor) -> Tensor:
@@ -74,7 +65,7 @@ def otherwise(has_one: Tensor, value: State, make: Callable[[], State]) -> State
     wanted = _within_wanted(~has_one)
     if not isinstance(wanted, Traced) and not wanted.any():
         return value
-    with _for_designs(wanted):
+    with holding(_WANTED, wanted):
         return where(has_one, value, make())
 
 
@@ -85,10 +76,10 @@ def call(function: Callable[..., Payload], *arguments: Any, only: Tensor | None 
     once however often it is called.
     """
     given, wanted = _Tree.of(arguments), _WANTED.get() if only is None else _within_wanted(only)
-    with _for_designs(None):
+    with holding(_WANTED, None):
         if (graph := TRACING.get()) and given.is_traced:
             return loops.call(graph, function, *given, torch.ones(1, dtype=torch.bool) if wanted is None else wanted)  # type: ignore[no-any-return]
-        with loops.tracing(None):
+        with holding(TRACING, None):
             if graph or given.designs == 1:
                 return function(*unflatten_tree(given.spec, iter(given.leaves)))
             return _on_distinct(function, given, wanted)  # type: ignore[no-any-return]
@@ -124,11 +115,11 @@ def argmin(
     graph, wanted, given = TRACING.get(), _WANTED.get(), _Tree.of((candidates, *arguments))
     if wanted is not None and (given.is_traced or not graph):
         given.leaves[0] = torch.where(wanted, candidates, 0.0)
-    with _for_designs(None):
+    with holding(_WANTED, None):
         if graph and given.is_traced:
             count, *own = unflatten_tree(given.spec, iter(given.leaves))
             return loops.least(graph, count, lambda n: allows(n, *own), lambda n: scored(n, *own))  # type: ignore[no-any-return]
-        with loops.tracing(None):
+        with holding(TRACING, None):
             return _least(scored, allows, given)  # type: ignore[no-any-return]
 
 
@@ -173,7 +164,7 @@ def scan(
         return _within_wanted(rest)
 
     def turn(old: tuple[Tensor, State]) -> tuple[Tensor, State]:
-        with _for_designs(old[0] if until else _WANTED.get()):
+        with holding(_WANTED, old[0] if until else _WANTED.get()):
             new = step(old[1])
         new = where(until(old[1]), old[1], new) if until else new
         return going(new), new
@@ -182,7 +173,7 @@ def scan(
     if (graph := TRACING.get()) and (found := loops.repeat(graph, turn, now, count)):
         return found[1]  # type: ignore[no-any-return]
     now = unflatten_tree((given := _Tree.of(now)).spec, iter(given.leaves))
-    with loops.tracing(None):
+    with holding(TRACING, None):
         for _ in range(count):
             if not now[0].any():
                 break

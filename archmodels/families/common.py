@@ -16,6 +16,9 @@ from archmodels.tensors import GBPS, GIGA
 
 DIE_CROSSING_S = 2e-8  # a link between dies, with its queues and clock crossing; an estimate
 SELECTION_MM2 = 30e-6  # in 7 nm, about 6% of a cell; an estimate
+CELL_FEED_PJ = 0.05  # of a cell that passes its operands only to the next; an estimate for 7 nm, as is the next
+UNCORE_MM2 = 92.0  # a large die's host interface, and its front end, routers or video engines
+ACTIVATION_SHARE = 0.25  # of a buffer, kept from a model's tiles for the tensors between its operators
 SEVERAL_DIES = Condition("a chip has several dies", is_not("dies", 1) | is_not("io_dies", 0), "design")
 WITH_LINKS = Condition("a chip has links", is_not(LINKS, 0), "design")
 

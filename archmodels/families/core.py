@@ -16,11 +16,8 @@ from archmodels.physical.components import PORT_DUTY, Components, Sram
 from archmodels.tensors import Size
 from archmodels.workloads.operators import Operands
 
-ACTIVATION_SHARE = 0.25  # of a buffer, kept from a model's tiles for the tensors between its operators
-CELL_FEED_PJ = 0.05  # estimates, for 7 nm, as are the next three
-CORE_CONTROL_MM2 = 0.01  # a sequencer, and the DMA's queues
+CORE_CONTROL_MM2 = 0.01  # a sequencer, and the DMA's queues; an estimate for 7 nm, as is the next
 PORT_CONTROL_MM2_PER_BYTE = 1e-4
-UNCORE_MM2 = 92.0
 ENDLESS = 1e18  # a size or a rate that limits nothing, and that float32 can still multiply
 
 LINKS = Knob("links", "", "Links to other chips.", 0, 256, 1, default=0)
@@ -60,7 +57,7 @@ def core(
     own: Any = (),
 ) -> Core:
     """`block` is the matrix unit's depth and width."""
-    timing, one, kept = dram.dram_timing(chip), chip["dies"].sign(), ACTIVATION_SHARE * call.keeps_on_chip
+    timing, one, kept = dram.dram_timing(chip), chip["dies"].sign(), common.ACTIVATION_SHARE * call.keeps_on_chip
     return Core(
         cores * one,
         *block,
@@ -112,12 +109,12 @@ def components(
         float_type="bf16",
         matrix_cells=matrix_cells,
         speedups=common.speedups_of(chip),
-        cell_feed_pj=CELL_FEED_PJ,
+        cell_feed_pj=common.CELL_FEED_PJ,
         fp16_macs_per_cycle=matrix_cells,
         vector_alus=vector_alus,
         register_bytes=register_bytes + torch.zeros_like(matrix_cells),
         control_mm2=control_mm2 + own_mm2,
-        uncore_mm2=UNCORE_MM2,
+        uncore_mm2=common.UNCORE_MM2,
         srams=srams,
         main_sram_bytes_per_cycle=buffer_bytes_per_cycle,
         dram=dram.dram_of(chip),

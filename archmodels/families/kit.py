@@ -4,7 +4,10 @@ from archmodels.conditions import where_any
 from archmodels.dtypes import ACCUMULATOR_BYTES, HALF_BYTES, Arithmetic
 from archmodels.families import common, dram
 from archmodels.families.common import (
+    ACTIVATION_SHARE,
+    CELL_FEED_PJ,
     DIE_CROSSING_S,
+    UNCORE_MM2,
     die_link_bytes_per_cycle,
     mean_crossings,
     package_of,
@@ -41,7 +44,9 @@ from archmodels.workloads.shapes import BYTE_UNPACK_OPS
 
 __all__ = [
     "ACCUMULATOR_BYTES",
+    "ACTIVATION_SHARE",
     "BYTE_UNPACK_OPS",
+    "CELL_FEED_PJ",
     "COEFFICIENTS",
     "DIE_CROSSING_S",
     "ENDLESS",
@@ -52,6 +57,7 @@ __all__ = [
     "KIB",
     "MIB",
     "PORT_DUTY",
+    "UNCORE_MM2",
     "WHOLE",
     "Arithmetic",
     "Attention",

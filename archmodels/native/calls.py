@@ -6,8 +6,8 @@ in which every tensor is an input, so that no change of a number traces anything
 
 import dataclasses
 import pickle
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from contextvars import ContextVar
 from functools import lru_cache
 from pathlib import Path
@@ -23,6 +23,7 @@ from archmodels.native.library import cache_path, cached
 from archmodels.native.program import Kernel, Program, trace
 from archmodels.native.traced import TRACING
 from archmodels.pytree import TreeSpec, flatten_tree, unflatten_tree
+from archmodels.scopes import holding
 
 Result = TypeVar("Result")
 
@@ -53,14 +54,9 @@ class Effort(NamedTuple):
 _JOB: ContextVar[Job | None] = ContextVar("job", default=None)
 
 
-@contextmanager
-def compiling(job: Job | None) -> Iterator[None]:
+def compiling(job: Job | None) -> AbstractContextManager[None]:
     """Outside this, or with no job, every function runs as written."""
-    token = _JOB.set(job)
-    try:
-        yield
-    finally:
-        _JOB.reset(token)
+    return holding(_JOB, job)
 
 
 def is_large(effort: Effort, device: torch.device) -> bool:

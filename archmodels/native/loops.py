@@ -1,8 +1,7 @@
 """The combinators inside a trace: each traces its function once, as a routine, and adds a driver that runs it."""
 
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,15 +13,7 @@ from archmodels.native.graph import Graph, Node
 from archmodels.native.routines import Driven, Routine
 from archmodels.native.traced import TRACING, Traced, node_of, shared
 from archmodels.pytree import TreeSpec, flatten_tree, unflatten_tree
-
-
-@contextmanager
-def tracing(graph: Graph | None) -> Iterator[None]:
-    token = TRACING.set(graph)
-    try:
-        yield
-    finally:
-        TRACING.reset(token)
+from archmodels.scopes import holding
 
 
 def settled(tensor: Tensor) -> Tensor:
@@ -50,7 +41,7 @@ class _Body(NamedTuple):
 def _body(graph: Graph, function: Callable[..., Any], *arguments: Any, like: Sequence[Tensor] = ()) -> _Body:
     """Its first results take the forms of those that they are `like`, and have a place even if they are constant."""
     results: list[Tensor] = []
-    with tracing(graph):
+    with holding(TRACING, graph):
         spec = flatten_tree(function(*arguments), Tensor, results)
     results, kept = [settled(each) for each in results], {}
     for place, each in enumerate(results):

@@ -11,11 +11,12 @@ from torch import Tensor
 
 from archmodels.native import cuda, library
 from archmodels.native.graph import Graph, Node
-from archmodels.native.loops import settled, tracing
+from archmodels.native.loops import settled
 from archmodels.native.routines import Routine, pruned
 from archmodels.native.source import Source, source_of
-from archmodels.native.traced import DESIGNS, Traced, node_of
+from archmodels.native.traced import DESIGNS, TRACING, Traced, node_of
 from archmodels.pytree import TreeSpec, flatten_tree, unflatten_tree
+from archmodels.scopes import holding
 
 
 class Output(NamedTuple):
@@ -43,7 +44,7 @@ def trace(
         node = graph.apply("ne", node, graph.constant(0)) if dtype == torch.bool else node
         leaves[place] = traced = Traced.of(graph, node, lead, dtype)
         traced.held.is_argument = True
-    with tracing(graph):
+    with holding(TRACING, graph):
         result = flatten_tree(function(*unflatten_tree(spec, iter(leaves))), Tensor, results)
     places: dict[Node, int] = {}
 

@@ -5,12 +5,13 @@ import re
 import sys
 import traceback
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType
+from typing import NamedTuple
 
 import cloudpickle
 
@@ -19,6 +20,7 @@ from archmodels.families.family import Family
 from archmodels.metrics import METRICS, SHARED_REASONS, SHARED_UNITS
 from archmodels.native.fingerprint import BY_CONTENT, source_digest
 from archmodels.registry import KNOBS, OF_FAMILIES
+from archmodels.scopes import holding
 from archmodels.workloads.operators import Attention, Embedding, Gemm, Vector
 from explorer.inputs.errors import InputError, advice, one_of, refusal
 from explorer.inputs.paths import is_file, similar_files
@@ -29,14 +31,9 @@ WORD = re.compile(r"[a-z][a-z0-9_]*", re.ASCII)
 _UNTRUSTED_RUN: ContextVar[str] = ContextVar("untrusted_run", default="")
 
 
-@contextmanager
-def running_no_code_of(run: str) -> Iterator[None]:
+def running_no_code_of(run: str) -> AbstractContextManager[None]:
     """Within this, a family's file is refused unless this process has already run the same code."""
-    token = _UNTRUSTED_RUN.set(run)
-    try:
-        yield
-    finally:
-        _UNTRUSTED_RUN.reset(token)
+    return holding(_UNTRUSTED_RUN, run)
 
 
 def family_in(path: Path, name: str, place: str) -> Family:
@@ -92,12 +89,18 @@ def blaming(outside: Sequence[Family]) -> Iterator[None]:
 
 def named_family(name: str, place: str) -> Family:
     """A shipped or an installed one."""
-    known = FAMILIES if name.strip().lower() in FAMILIES else FAMILIES | installed()
+    others = {} if name.strip().lower() in FAMILIES else installed()
+    known = FAMILIES | {own: each.family for own, each in others.items()}
     return known[one_of(name, known, what="family", place=place)]
 
 
+class Installed(NamedTuple):
+    family: Family
+    package: str
+
+
 @cache
-def installed() -> dict[str, Family]:
+def installed() -> dict[str, Installed]:
     found = {}
     for entry in entry_points(group=GROUP):
         place = f"the entry point {entry.name} = {entry.value}"
@@ -107,19 +110,19 @@ def installed() -> dict[str, Family]:
             raise refusal(place, f"{type(error).__name__}: {error}") from None
         if not isinstance(family, Family):
             raise refusal(place, "is not a Family.")
-        found[family.name] = _checked(family, place)
+        found[family.name] = Installed(_checked(family, place), entry.module.partition(".")[0])
     return found
 
 
 def installed_presets() -> dict[str, Path]:
-    folders = (family.presets for family in installed().values() if family.presets)
+    folders = (family.presets for family, _ in installed().values() if family.presets)
     return {file.stem.lower(): file for folder in folders for file in sorted(folder.glob("*.toml"))}
 
 
 def code_hash(family: Family) -> str:
     """Of an installed family's whole package. Empty for any other."""
-    own = (entry for entry in entry_points(group=GROUP) if installed().get(family.name) is family is entry.load())
-    return "".join(source_digest(entry.module.partition(".")[0]) for entry in own)
+    own = installed().get(family.name)
+    return source_digest(own.package) if own and own.family is family else ""
 
 
 def _checked(family: Family, place: str) -> Family:

@@ -9,6 +9,7 @@ from archmodels.families.kit import (
     KIB,
     MIB,
     PORT_DUTY,
+    UNCORE_MM2,
     Components,
     Designs,
     Knob,
@@ -50,7 +51,6 @@ FP32_PASSES = 4  # two fp16 pieces of each operand
 CELL_FEED_PJ = 0.05  # beyond the reads of L0A and L0B, which are counted
 MESH_LINK_PORTS = 2.0  # a link of the on-chip mesh is as wide as this many cores' ports
 BANK_PORT_BYTES = 256  # the widest port of one SRAM bank
-DIE_CONTROL_MM2 = 92.0  # CPU cores, video decoders and host interface
 CORE_CONTROL_MM2 = 3.0  # the scalar unit, queues and MTE
 FULL_OPERANDS = 512  # that such a core hands its cube in a cycle
 ROUTER_BYTES_PER_PORT_BYTE = 400  # a mesh router's queues and crossbar, as registers
@@ -90,7 +90,7 @@ def components(designs: Designs) -> Components:
         fp16_macs_per_cycle=cells,
         vector_alus=units * VECTOR_ALUS,
         register_bytes=cores * port_bytes * ROUTER_BYTES_PER_PORT_BYTE,
-        uncore_mm2=DIE_CONTROL_MM2,
+        uncore_mm2=UNCORE_MM2,
         control_mm2=cores * CORE_CONTROL_MM2 * ((m * k + k * n) / FULL_OPERANDS).clamp(max=1),
         srams={
             **{

@@ -6,6 +6,7 @@ from archmodels.families.kit import (
     KIB,
     MIB,
     PORT_DUTY,
+    UNCORE_MM2,
     Components,
     Designs,
     Knob,
@@ -46,7 +47,6 @@ L2_EFFICIENCY = 0.6  # an H100 sustains 5.5 TB/s of 5,120 B a cycle
 # Estimates. The areas are for 7 nm, and were chosen to meet the published dies.
 TENSOR_MEMORY_BANKS = 4.0  # one beside each tensor core
 L2_BANK_PORT_BYTES = 64
-DIE_CONTROL_MM2 = 92.0  # front end, video engines and host interface
 LANE_CONTROL_MM2 = 0.01  # schedulers, and the integer, fp64 and load units that come with each fp32 lane
 MAC_CONTROL_MM2 = 3e-4  # operand collectors and sparsity
 CROSSBAR_BYTES_PER_PORT_BYTE = 400  # as registers
@@ -81,7 +81,7 @@ def components(designs: Designs) -> Components:
         fp16_macs_per_cycle=cells,
         vector_alus=alus,
         register_bytes=sms * REGISTER_BYTES + l2_port_bytes * CROSSBAR_BYTES_PER_PORT_BYTE,
-        uncore_mm2=DIE_CONTROL_MM2,
+        uncore_mm2=UNCORE_MM2,
         control_mm2=sms * sm_control_mm2,
         srams={
             "smem": Sram(designs["smem_kib"] * KIB, sms),

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from archmodels.families import kit
-from archmodels.families.kit import Core, GemmTile, ceil_div
-from archmodels.families.systolic.chip import DATAFLOWS, SUM_BYTES
+from archmodels.families.kit import ACCUMULATOR_BYTES, Core, GemmTile, ceil_div
+from archmodels.families.systolic.chip import DATAFLOWS
 
 # Each side is rounded up to whole folds.
 GEMM_TILES = (
@@ -59,7 +59,7 @@ def _gemm(chip: Core, layout: kit.GemmLayout, routes: kit.Routes, tile: GemmTile
         touched = {
             "input_buffer": m * k * op.input_bytes * torch.where(keeps_input, 1.0, ceil_div(n, columns)),
             "weight_buffer": k * n * op.weight_bytes * weight_reads,
-            "output_buffer": m * n * (2 * SUM_BYTES) * torch.where(keeps_output, 1.0, ceil_div(k, rows)),
+            "output_buffer": m * n * (2 * ACCUMULATOR_BYTES) * torch.where(keeps_output, 1.0, ceil_div(k, rows)),
         }
         return kit.GemmStep(cycles, k * (n * unpacking), torch.zeros_like(chip.cores), touched)
 
@@ -67,7 +67,7 @@ def _gemm(chip: Core, layout: kit.GemmLayout, routes: kit.Routes, tile: GemmTile
     needs = [
         kit.Limit("input_buffer_capacity", 2 * cut.step_input_bytes, chip.tile_room_bytes),
         kit.Limit("weight_buffer_capacity", 2 * held_weights * op.weight_bytes, chip.own.weight_room_bytes),
-        kit.Limit("output_buffer_capacity", 2 * SUM_BYTES * m * n, chip.own.output_room_bytes),
+        kit.Limit("output_buffer_capacity", 2 * ACCUMULATOR_BYTES * m * n, chip.own.output_room_bytes),
     ]
     return CORE.stepped_gemm(chip, op, cut, routes, step)._replace(buffers=needs)
 

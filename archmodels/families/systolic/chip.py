@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from archmodels.families import kit
-from archmodels.families.kit import KIB, Designs, Knob
+from archmodels.families.kit import ACCUMULATOR_BYTES, KIB, Designs, Knob
 
 DATAFLOWS = ("output", "weight", "input")  # by what stays in the cells
 BUFFERS = ("input", "weight", "output")
@@ -34,7 +34,6 @@ COEFFICIENTS = (
 )
 
 LANE_PORT_BYTES = 8  # a lane reads and writes 32 bits a cycle
-SUM_BYTES = 4
 STEERING_BYTES = 2.0  # the area of a cell's multiplexers for all three dataflows, as registers; an estimate
 
 
@@ -54,7 +53,7 @@ def components(chip: Designs) -> kit.Components:
     cells, is_steered = chip["array_rows"] * chip["array_columns"], chip["dataflow"] == len(DATAFLOWS)
     wide_cells = cells / chip["int8_speedup"].clamp(min=1)
     # The first stationary value is part of any cell. A sum is wider than a weight.
-    second_bytes = torch.where((chip["dataflow"] == 0) | is_steered, SUM_BYTES, torch.ones_like(cells))
+    second_bytes = torch.where((chip["dataflow"] == 0) | is_steered, ACCUMULATOR_BYTES, torch.ones_like(cells))
     parts = kit.components(
         chip,
         matrix_cells=wide_cells,
@@ -64,7 +63,7 @@ def components(chip: Designs) -> kit.Components:
         register_bytes=cells * ((chip["cell_buffers"] - 1) * second_bytes + is_steered * STEERING_BYTES),
         control_mm2=kit.selection_mm2(wide_cells, chip["sparse_speedup"]),
     )
-    edges = {"weight_buffer": chip["array_columns"], "output_buffer": 2 * SUM_BYTES * chip["array_columns"]}
+    edges = {"weight_buffer": chip["array_columns"], "output_buffer": 2 * ACCUMULATOR_BYTES * chip["array_columns"]}
     return parts._replace(
         peak_loads=({**parts.peak_loads[0], **edges},), is_block=chip["is_block"], composes_floats=True
     )

@@ -4,9 +4,11 @@ from torch import Tensor
 
 from archmodels.families.kit import (
     ACCUMULATOR_BYTES,
+    CELL_FEED_PJ,
     HALF_BYTES,
     MIB,
     PORT_DUTY,
+    UNCORE_MM2,
     Components,
     Designs,
     Knob,
@@ -69,9 +71,7 @@ CMEM_READ_BYTES_PER_CYCLE = 1905  # for each core: v4i's 2,000 GB/s; writes get 
 FP32_PASSES = 6  # three bf16 pieces of each operand, less the three smallest products
 
 # Estimates. The areas are for 7 nm, and were chosen to meet the published dies.
-CELL_FEED_PJ = 0.05  # a systolic cell passes its operands only to the next
 BANK_PORT_BYTES = 512  # the widest port of one SRAM bank
-DIE_CONTROL_MM2 = 92.0  # interconnect, routers and host interface
 CORE_CONTROL_MM2 = 15.0  # the scalar unit, transposes and DMA
 FULL_WIDTH = 128
 MXU_CONTROL_MM2_PER_EDGE_CELL = 6e-3  # operand and result queues
@@ -122,7 +122,7 @@ def components(designs: Designs) -> Components:
         vector_alus=alus,
         register_bytes=cells * HALF_BYTES * designs["mxu_weight_buffers"] + staging_bytes + request_bytes,
         control_mm2=control_mm2,
-        uncore_mm2=DIE_CONTROL_MM2,
+        uncore_mm2=UNCORE_MM2,
         srams={
             "vmem": Sram(designs["vmem_mib"] * MIB, cores, banks=port_bytes / BANK_PORT_BYTES),
             "cmem": Sram(designs["cmem_mib"] * MIB, 1.0),

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from archmodels.families.kit import (
+    ACTIVATION_SHARE,
     MIB,
     Arithmetic,
     Call,
@@ -23,8 +24,6 @@ from archmodels.families.tpu.chip import (
 )
 from archmodels.kernels.attention import tile_unit
 from archmodels.kernels.buffered import REQUESTS_IN_FLIGHT
-
-ACTIVATION_SHARE = 0.25  # of VMEM, kept from a model's tiles for the tensors between its operators
 
 
 class Tpu(NamedTuple):

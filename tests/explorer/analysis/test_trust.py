@@ -76,6 +76,4 @@ def test_people_read_the_kind_of_dram_and_data_keeps_the_one_word(cli, tmp_path)
     explained = cli("explain", *design, "--timeline", tmp_path / "t.json").out
     assert "Its bottleneck (lpddr5x)" in explained and re.search(r"bottleneck +lpddr5x", explained)
     for text in (explained, (tmp_path / "t.json").read_text(), cli("compare", "tpu-v5p", "tpu-v4", *design[1:]).out):
-        assert "lpddr5x" in text and not re.search(
-            r"\bhbm\b(?! ->)", text.replace("-> hbm", "")
-        )  # but for a step in its kind
+        assert "lpddr5x" in text and not re.search(r"\bhbm\b", re.sub("memory_kind.*", "", text))
