@@ -12,6 +12,7 @@ from explorer.reference import reference
 from explorer.reference.index import index
 
 DOCS = Path(__file__).parents[1] / "docs"
+MANUAL = [DOCS.parent / "README.md", *sorted(set(DOCS.rglob("*.md")) - {DOCS / "reference.md"})]
 
 
 def test_the_reference_is_current():
@@ -22,6 +23,26 @@ def test_the_reference_is_current():
 def test_the_stored_index_gives_what_the_declarations_give():
     for owner in (*PRESETS.values(), *WORKLOADS.values()):
         assert shipped_listing(owner.name) == listing_of(owner)
+
+
+def test_the_manual_stays_short():
+    assert sum(len(page.read_text().split()) for page in MANUAL) < 38_000
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^a-z0-9_ -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    broken = []
+    for page in (*MANUAL, DOCS / "reference.md", DOCS.parent / "CHANGELOG.md"):
+        for link in re.findall(r"\]\((?!https?:)([^)]+)\)", page.read_text()):
+            path, _, anchor = link.partition("#")
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors_of(target)):
+                broken.append(f"{page.name}: {link}")
+    assert not broken
 
 
 def output_of(page, folder):

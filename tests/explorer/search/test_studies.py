@@ -93,7 +93,8 @@ def test_bad_shares_are_refused(tmp_path, old, new, message):
 
 
 def test_the_manuals_own_study_finds_a_front_within_its_constraint():
-    [code] = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[3] / "docs" / "search.md").read_text(), re.S)
+    page = (Path(__file__).parents[3] / "docs" / "python.md").read_text()
+    [code] = re.findall(r"```python\n(.*?)```", page.partition("## A study of your own")[2], re.S)
     assert len([line for line in code.splitlines() if line]) <= 10
     exec(code, names := {})
     study = names["study"]
