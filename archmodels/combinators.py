@@ -4,7 +4,9 @@ Torch runs them as they stand here, on as many pairs of a design and a candidate
 are real loops. `argmin` and `call` hand a function some of the designs, so it must get all its tensors as arguments.
 """
 
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
 
@@ -21,8 +23,17 @@ State = TypeVar("State")
 Payload = TypeVar("Payload")
 
 OFFERED_PAIRS, COSTED_PAIRS = 1 << 16, 1 << 13  # at once, which bounds torch's memory
+REMEMBERED_CALLS, REMEMBERED_DESIGNS = 8, 1024  # of one function; with more designs, no two calls are alike
 
 _WANTED: ContextVar[Tensor | None] = ContextVar("wanted", default=None)  # the designs that are still in a loop
+_CALLS: ContextVar[dict[object, deque[tuple[object, "_Tree"]]] | None] = ContextVar("calls", default=None)
+
+
+@contextmanager
+def remembering() -> Iterator[None]:
+    """Within this, torch does not repeat a recent `call`. A search of a few designs comes back to the same points."""
+    with holding(_CALLS, defaultdict(lambda: deque(maxlen=REMEMBERED_CALLS))):
+        yield
 
 
 def _within_wanted(chosen: Tensor) -> Tensor:
@@ -46,6 +57,10 @@ class _Tree(NamedTuple):
     @property
     def is_traced(self) -> bool:
         return any(isinstance(leaf, Traced) for leaf in self.leaves)
+
+    @property
+    def whole(self) -> Any:
+        return unflatten_tree(self.spec, iter(self.leaves))
 
     def at(self, designs: Tensor) -> Any:
         taken = {id(x): x.index_select(-1, designs) for x in self.leaves if x.dim() and x.shape[-1] > 1}
@@ -81,8 +96,18 @@ def call(function: Callable[..., Payload], *arguments: Any, only: Tensor | None 
             return loops.call(graph, function, *given, torch.ones(1, dtype=torch.bool) if wanted is None else wanted)  # type: ignore[no-any-return]
         with holding(TRACING, None):
             if graph or given.designs == 1:
-                return function(*unflatten_tree(given.spec, iter(given.leaves)))
+                return _once(function, given)  # type: ignore[no-any-return]
             return _on_distinct(function, given, wanted)  # type: ignore[no-any-return]
+
+
+def _once(function: Callable[..., Any], given: _Tree) -> Any:
+    calls = _CALLS.get()
+    if calls is None or given.designs > REMEMBERED_DESIGNS or not all(leaf.is_cpu for leaf in given.leaves):
+        return function(*given.whole)
+    key = [(leaf.shape, leaf.dtype, leaf.numpy().tobytes()) for leaf in given.leaves], given.spec
+    if (found := next((result for other, result in calls[function] if other == key), None)) is None:
+        calls[function].append((key, found := _Tree.of(function(*given.whole))))
+    return found.whole
 
 
 def _on_distinct(function: Callable[..., Any], given: _Tree, wanted: Tensor | None) -> Any:
@@ -91,8 +116,8 @@ def _on_distinct(function: Callable[..., Any], given: _Tree, wanted: Tensor | No
         chosen, places = wanted.nonzero()[:, 0], (wanted.cumsum(0) - 1).clamp(min=0)
     which, distinct = distinct_settings([x[..., chosen] for x in given.leaves if x.dim() and x.shape[-1] > 1])
     if len(distinct) == given.designs:
-        return function(*unflatten_tree(given.spec, iter(given.leaves)))
-    return _Tree.of(function(*given.at(chosen[distinct]))).at(which[places])
+        return _once(function, given)
+    return _Tree.of(_once(function, _Tree.of(given.at(chosen[distinct])))).at(which[places])
 
 
 def argmin(
@@ -117,7 +142,7 @@ def argmin(
         given.leaves[0] = torch.where(wanted, candidates, 0.0)
     with holding(_WANTED, None):
         if graph and given.is_traced:
-            count, *own = unflatten_tree(given.spec, iter(given.leaves))
+            count, *own = given.whole
             return loops.least(graph, count, lambda n: allows(n, *own), lambda n: scored(n, *own))  # type: ignore[no-any-return]
         with holding(TRACING, None):
             return _least(scored, allows, given)  # type: ignore[no-any-return]
@@ -172,7 +197,7 @@ def scan(
     now = going(state), state
     if (graph := TRACING.get()) and (found := loops.repeat(graph, turn, now, count)):
         return found[1]  # type: ignore[no-any-return]
-    now = unflatten_tree((given := _Tree.of(now)).spec, iter(given.leaves))
+    now = _Tree.of(now).whole
     with holding(TRACING, None):
         for _ in range(count):
             if not now[0].any():

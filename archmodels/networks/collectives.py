@@ -13,7 +13,7 @@ from torch import Tensor
 
 from archmodels.networks.cluster import Network
 from archmodels.networks.network import Stage
-from archmodels.tensors import Size, largest, total
+from archmodels.tensors import Size, fixed_value, largest, total
 
 # The protocols that need no handshake send a flag with every word, or with every cache line.
 WORD_FLAG_RATE_SHARE, LINE_FLAG_RATE_SHARE = 1 / 3, 0.7
@@ -57,6 +57,7 @@ def collective_s(
     stages, algorithm, bulk = network.stages(members, stride), ALGORITHMS[name], library.bulk_latency_factor
     if far_share is not None:
         stages[-1] = stages[-1]._replace(exchange_bytes_per_s=stages[-1].exchange_bytes_per_s / far_share)
+    used = [stage for stage in stages if fixed_value(stage.members) != 1] or stages[:1]
     # A protocol trades latency for rate. Scaling its latency is the same as scaling the size the other way.
     protocols: list[tuple[Size, float]] = [(1.0, 1.0)]
     if bulk is not None:
@@ -65,15 +66,15 @@ def collective_s(
     copy_s = size * (stages[0].copy_s_per_byte * (name != "point-to-point") / (members * network.efficiency))
     launch_s = library.rendezvous * network.launch_s
     times = [
-        factor * (launch_s + algorithm(stages, size / (network.efficiency * share * factor), members)) + copy_s / share
+        factor * (launch_s + algorithm(used, size / (network.efficiency * share * factor), members)) + copy_s / share
         for factor, share in protocols
     ]
-    floor_s = launch_s + algorithm(stages, 0 * size, members)
+    floor_s = launch_s + algorithm(used, 0 * size, members)
     if library.engine_start_s is not None:
         # Copy engines reach the full rate, but are slow to start. Cores start at once, if they reach their peers.
         slowed = size / (network.efficiency * library.core_copy_share)
         waits = (network.peer_stores == 0) | (stages[-1].members > 1)
-        by_cores_s = torch.where(waits, torch.inf, launch_s + algorithm(stages, slowed, members) + copy_s)
+        by_cores_s = torch.where(waits, torch.inf, launch_s + algorithm(used, slowed, members) + copy_s)
         times = [*(seconds + library.engine_start_s for seconds in times), by_cores_s]
         floor_s = floor_s + waits * library.engine_start_s
     if name == "all-reduce" and library.has_direct_all_reduce:

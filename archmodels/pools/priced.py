@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from archmodels.combinators import remembering
 from archmodels.deployment.rates import peak_ops_per_s, rates
 from archmodels.families.catalog import bottlenecks_with, reasons_with
 from archmodels.families.family import Family
@@ -45,6 +46,7 @@ def _limits_s(knobs: Designs) -> dict[str, Tensor]:
     return {time: torch.where(most_s == UNSET, math.inf, most_s) for time, most_s in given.items()}
 
 
+@remembering()
 def settled(workload: Workload, specs: Sequence[PoolSpec]) -> Settled:
     prefixes = [spec.kind.prefix for spec in specs]
     pools, given = zip(*(pool_of(spec, workload, prefixes) for spec in specs), strict=True)

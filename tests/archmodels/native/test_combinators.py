@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from archmodels import native
-from archmodels.combinators import argmin, call, otherwise, scan, solve
+from archmodels.combinators import argmin, call, otherwise, remembering, scan, solve
 from archmodels.native import calls, cuda, library
 
 NUMBERS = torch.tensor([1, 2, 12, 97, 360, 1024, 0, 12, 729, *range(100, 230)], dtype=torch.float64)
@@ -104,3 +104,20 @@ def test_a_kernel_holds_a_loop_and_a_called_function_once_and_nvrtc_builds_it(mo
         calls._through_kernel(long_loop, (NUMBERS,), job, native.Effort(), None)
     assert sources[0].partition("KERNEL run")[2].count("exp_of(") == 1
     assert cuda.compile_for(sources[0], "sm_90").registers > 0
+
+
+def test_a_search_does_not_repeat_a_call_with_the_same_values():
+    seen = []
+
+    def doubled(x, sign):
+        seen.append(x.tolist())
+        return {"y": 2 * sign * x}
+
+    def asked(*values, sign=1):
+        return call(doubled, torch.tensor(values), sign)
+
+    with remembering():
+        asked(1.0, 2.0).clear()  # a caller may change what it gets
+        found = [asked(1.0, 2.0), asked(1.0, 3.0), asked(1.0, 2.0, sign=-1)]
+    assert [each["y"].tolist() for each in found] == [[2, 4], [2, 6], [-2, -4]] and len(seen) == 3
+    assert asked(1.0, 2.0) and len(seen) == 4
