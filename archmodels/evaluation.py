@@ -11,7 +11,7 @@ from torch import Tensor
 from archmodels import native
 from archmodels.combinators import call
 from archmodels.deployment.outcome import planned_work
-from archmodels.deployment.rates import usd_per_million_tokens
+from archmodels.deployment.rates import unit_costs
 from archmodels.deployment.serving import Queue, queue_of
 from archmodels.knobs import AUTO_CODE, UNSET, Designs
 from archmodels.metrics import METRICS, SPEC_SHEET
@@ -146,7 +146,7 @@ def _sharing_work(preset: Preset, workload: Workload, designs: Designs) -> Colum
         columns, [spec] = take(_columns(workload, take(specs, distinct)), which), specs
         found = hardware(preset.family, preset.technology, spec.designs, columns["chips"], False, columns[LINKED_CHIPS])
         sheet = found.sheet(spec.designs, columns["power_w"])
-        columns |= sheet | {"usd_per_million_tokens": usd_per_million_tokens(sheet, columns["tokens_per_s"])}
+        columns |= sheet | unit_costs(sheet, columns)
     else:
         columns = _columns(workload, specs)
     del columns[LINKED_CHIPS]

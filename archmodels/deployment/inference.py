@@ -11,7 +11,8 @@ from archmodels.workloads.operators import Work
 def one_pass(design: Design, work: Work, plan: Plan, batches: Batching, step: Classes) -> Schedule:
     stages, count, in_pass = stages_of(step, "pass"), batches.in_pass.number, step.mask("pass")
     ttft_s = stages.through_s + (count - 1) * stages.slowest_s + design.stack["host_overhead_s"]
-    return Schedule(in_pass + stages.slowest_share * (count - 1), in_pass * count, {}, ttft_s)
+    visits = in_pass + stages.slowest_share * (count - 1)
+    return Schedule(visits * work.passes, in_pass * (count * work.passes), {}, ttft_s)
 
 
 def decode(design: Design, work: Work, plan: Plan, batches: Batching, step: Classes) -> Schedule:

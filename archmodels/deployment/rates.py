@@ -20,8 +20,12 @@ def peak_ops_per_s(sheet: Mapping[str, Tensor], arithmetic: Arithmetic) -> Tenso
     return peak
 
 
-def usd_per_million_tokens(sheet: Mapping[str, Tensor], tokens_per_s: Tensor) -> Tensor:
-    return 1e6 * (sheet["total_chips"] * sheet["usd_per_chip_hour"] / 3600) / tokens_per_s
+def unit_costs(sheet: Mapping[str, Tensor], columns: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Of a million of all that `columns` have a rate for."""
+    usd = 1e6 * (sheet["total_chips"] * sheet["usd_per_chip_hour"] / 3600)
+    return {
+        f"usd_per_million_{x}": usd / columns[f"{x}_per_s"] for x in ("samples", "tokens") if f"{x}_per_s" in columns
+    }
 
 
 def rates(
@@ -35,7 +39,6 @@ def rates(
     if work.tokens is not None:
         columns["tokens_per_s"] = work.tokens * batches / latency_s
         columns["energy_per_token_j"] = energy_j / (work.tokens * batches)
-        columns["usd_per_million_tokens"] = usd_per_million_tokens(sheet, columns["tokens_per_s"])
     if "tpot_s" in run:
         columns["tokens_per_s_per_user"] = 1 / run["tpot_s"]
-    return columns
+    return columns | unit_costs(sheet, columns)

@@ -66,7 +66,7 @@ def deploy(design: Design, work: Work, plan: Plan, batches: Batching, timeline: 
 
     bubbles_s = schedule.bubbles_s if fixed_value(plan.pipeline_parallel) != 1 else {}
     lines = [one_line(Line(name, "bubble", "wait"), "pipeline", seconds) for name, seconds in bubbles_s.items()]
-    host_s = design.stack["host_overhead_s"] * (work.decode_steps + passes)
+    host_s = design.stack["host_overhead_s"] * (work.decode_steps + passes * work.passes)
     waits = joined([*lines, one_line(Line("host", "host", "wait"), "host", host_s + schedule.offload_s)])
     latency_s = (step.seconds * schedule.visits).sum(0) + waits.seconds.sum(0)
     lossless = step._replace(seconds=step.ideal_s)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from archmodels.dtypes import ACCUMULATOR_BYTES, element_bytes
-from archmodels.knobs import Designs
+from archmodels.knobs import AUTO_CODE, Designs
 from archmodels.step.activations import Activations
 from archmodels.step.design import Design
 from archmodels.step.memory import ChipMemory
@@ -30,7 +30,7 @@ def chip_work(
         return build(workload, design.traffic)
     if design.plan.microbatches is not None and not (step and step.prompts is not None):
         return _in_turns(workload, design, whole, plan, batches, step)
-    cut = plan.tensor_cut(whole)
+    cut, given = plan.tensor_cut(whole), design.plan.context_parallel  # which a trace may know to be 1
 
     def for_batch(microbatches: Microbatches) -> Work:
         routed = ceil_div(design.traffic["batch"], plan.data_parallel)
@@ -38,7 +38,7 @@ def chip_work(
             head_shards=cut.head_shards,
             expert_shards=cut.expert_shards,
             expert_cut=cut.expert_cut,
-            context_shards=design.plan.context_parallel,
+            context_shards=plan.context_parallel if fixed_value(given) == AUTO_CODE else given,
             table_shards=plan.chips,
             expert_samples=torch.minimum(routed, microbatches.samples * plan.expert_parallel),
             table_samples=torch.minimum(design.traffic["batch"], microbatches.samples * plan.data_parallel),

@@ -49,16 +49,7 @@ CACHE_CUT = Knob(
 # In the order of a `Plan`.
 OF_A_PLAN = (
     *DEGREES,
-    Knob(
-        "context_parallel",
-        "",
-        "Chips that each take a part of every sequence.",
-        1,
-        MAX_CHIPS,
-        1,
-        default=1,
-        counts=(WITH_BATCH,),
-    ),
+    replace(_degree("context_parallel", "Chips that each take a part of every sequence."), default=1),
     EXPERT_CUT,
     CACHE_CUT,
 )
@@ -81,6 +72,7 @@ MEASURE_OF_OBJECTIVE = {
     "tokens_per_s_per_user": "tpot_s",
     "energy_per_token_j": "energy_j",
     "usd_per_million_tokens": "usd",
+    "usd_per_million_samples": "usd",
 }
 
 
@@ -101,7 +93,8 @@ PLAN_OBJECTIVE = Knob(
 
 
 def may_plan_for_money(objective: Tensor) -> bool:
-    return fixed_value(objective) in (None, PLAN_OBJECTIVE.encode("usd_per_million_tokens"))
+    code = fixed_value(objective)
+    return code is None or MEASURE_OF_OBJECTIVE[PLAN_OBJECTIVE.choices[int(code)]] == "usd"
 
 
 KNOBS = (

@@ -184,6 +184,7 @@ def _loops(plans: Plans) -> list[_Loop]:
         _Loop("kv_parallel", _cache_cuts, worth=_divides_copies) if problem.work.may_cut_cache else None,
         _Loop("pipeline_parallel", partial(_up_to, layers)) if layers > 1 else None,
         _Loop("expert_parallel", partial(_up_to, experts)) if experts > 1 else None,
+        _Loop("context_parallel", _context_cuts),
         None if problem.work.keeps_heads_whole else _Loop("tensor_parallel", _free_splits),
     ]
     if plans.fewest_replicas:  # a split by heads ends up copying the KV cache, which replicas divide
@@ -209,6 +210,11 @@ def _room(plans: Plans, plan: Plan) -> Tensor:
 
 def _up_to(most: int, plans: Plans, plan: Plan) -> tuple[Tensor, Tensor]:
     return _room(plans, plan).clamp(max=most), plans.chips.new_ones(1)
+
+
+def _context_cuts(plans: Plans, plan: Plan) -> tuple[Tensor, Tensor]:
+    room = _room(plans, plan)
+    return torch.minimum(room, 0 * room + plans.problem.work.context_tokens), plans.chips.new_ones(1)
 
 
 def _is_for_energy(objective: Tensor) -> Tensor:

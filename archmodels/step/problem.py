@@ -63,7 +63,7 @@ def problem_of(family: Family, workload: Workload, software: Profile, design: De
     for table in tables:
         steps = 1 + table.in_stage("decode") * (work.decode_steps - 1)
         macs = macs + (useful_macs(table.shape) * table.useful_share * table.repeats * steps).sum(0)
-    return Problem(design, outline, activations, usable_bytes.floor(), software, queue, macs)
+    return Problem(design, outline, activations, usable_bytes.floor(), software, queue, macs * work.passes)
 
 
 def kv_copies(work: Work, plan: Plan) -> Tensor:

@@ -142,7 +142,9 @@ def _all_sent(pool: Pool, work: Work, costed: list[Costed]) -> list[_Sent]:
                 _sent((line,), sent.group, real, ideal, sent.repeats * shards * sent_bytes * pool.joules["link"])
             )
         else:
-            collective = Collective(sent.collective, torch.zeros_like(chips) + sent.size_bytes, chips, stride)
+            # Each slice of a set of heads exchanges its own part of a sequence.
+            size_bytes = sent.size_bytes / cut.slices if sent.group == "context" else sent.size_bytes
+            collective = Collective(sent.collective, torch.zeros_like(chips) + size_bytes, chips, stride)
             group = "update" if sent.stage == "update" else sent.group
             found.append(cost((line,), group, (collective,), sent.repeats, shards))
     return found

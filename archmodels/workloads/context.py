@@ -7,14 +7,14 @@ from torch import Tensor
 
 from archmodels.dtypes import HALF_BYTES
 from archmodels.knobs import Designs
-from archmodels.tensors import Size, ceil_div, fixed_value, floor_div
+from archmodels.tensors import Size, ceil_div, ceil_share, fixed_value, floor_div
 from archmodels.workloads.assignment import Assignment
 from archmodels.workloads.caches import state_element_bytes
 from archmodels.workloads.groups import KvCache, LayerGroup
 from archmodels.workloads.layers.attention import cache_pieces
 from archmodels.workloads.layers.kind import Sequences, Shard
 from archmodels.workloads.model import Model
-from archmodels.workloads.operators import Op, Transfer
+from archmodels.workloads.operators import Attention, Embedding, Gemm, Op, Operator, Transfer, Vector
 
 
 def forward_in_context(model: Model, designs: Designs, own: Assignment, batch: list[Sequences]) -> list[Op]:
@@ -30,7 +30,7 @@ def forward_in_context(model: Model, designs: Designs, own: Assignment, batch: l
         for each in batch
         for sent in _exchanges(shard, group, each, chips)
     ]
-    return [*model.forward(designs, own, [_one_chips_part(each, chips) for each in batch]), *exchanges, *gathers]
+    return [*model.forward(designs, own, [_own_tokens(each, chips) for each in batch]), *exchanges, *gathers]
 
 
 def _gathers_of_cache(model: Model, designs: Designs, own: Assignment, batch: list[Sequences]) -> list[Op]:
@@ -55,7 +55,7 @@ def _cached_bytes(shard: Shard, cache: KvCache, sequences: Tensor, tokens: Tenso
     return sequences * needed * cache.elements * shard.share(cache.heads) / cache.heads * shard.kv_bytes
 
 
-def _one_chips_part(each: Sequences, chips: Tensor) -> Sequences:
+def _own_tokens(each: Sequences, chips: Tensor) -> Sequences:
     """In decode a chip has every new token and a part of the cache. Otherwise it has a part of the new tokens.
 
     Those are dealt from both ends of the sequence, so that under a causal mask every chip sees as many keys.
@@ -65,6 +65,8 @@ def _one_chips_part(each: Sequences, chips: Tensor) -> Sequences:
         steps = None if each.steps is None else ceil_div(each.steps, chips)
         return each._replace(context=ceil_div(context, chips), steps=steps)
     queries = ceil_div(each.queries, chips)
+    if each.mode == "encode":
+        return each._replace(queries=queries, context=each.queries - queries)
     return each._replace(queries=queries, context=context + floor_div(each.queries - queries, 2))
 
 
@@ -81,3 +83,43 @@ def _exchanges(shard: Shard, group: LayerGroup, each: Sequences, chips: Tensor) 
         each_bytes = state_element_bytes(shard.designs, is_recurrent=state.is_recurrent)
         sent.append(Transfer("gather_states", "all-gather", "context", elements * each_bytes))
     return sent
+
+
+def one_chips_part(operator: Operator, batch: Tensor, chips: Tensor, rows: int, halo_elements: int) -> list[Op]:
+    """Of an operator in a plain graph, which has so many `rows` of each sample's sequence.
+
+    A chip takes its share of those, and gathers whatever all of them meet, unless that is a weight.
+    """
+    shape, own_rows = operator.shape, ceil_div(rows, chips)
+
+    def exchange(name: str, collective: str, size_bytes: Size) -> Transfer:
+        return Transfer(f"{operator.name}.{name}", collective, "context", size_bytes, operator.repeats)
+
+    if isinstance(shape, Vector):  # with too few rows to go round, they are cut too
+        by_rows = torch.minimum(shape.rows / batch, chips)
+        own = shape._replace(rows=batch * ceil_div(shape.rows / batch, by_rows))
+        return [operator._replace(shape=own._replace(columns=ceil_share(shape.columns, floor_div(chips, by_rows))))]
+    if isinstance(shape, Embedding):
+        lookups = ceil_div(shape.lookups * own_rows, rows)
+        own_ids = shape._replace(lookups=lookups, distinct=lookups.clamp(max=shape.distinct), bags=batch * own_rows)
+        return [operator._replace(shape=own_ids)]
+    if isinstance(shape, Gemm):
+        ops: list[Op] = [operator._replace(shape=shape._replace(m=shape.m / rows * own_rows))]
+        if halo_elements:
+            ops.append(exchange("halo", "point-to-point", batch * halo_elements * shape.input_bytes))
+        if not shape.has_parameters:
+            ops.append(exchange("gather_context", "all-gather", shape.groups * shape.k * shape.n * shape.weight_bytes))
+        return ops
+    assert isinstance(shape, Attention)
+    kv_bytes = shape.groups * shape.keys * (shape.key_dim + shape.value_dim) * shape.kv_bytes
+    gather, own_queries = exchange("gather_context", "all-gather", kv_bytes), shape._replace(queries=own_rows)
+    if not shape.causal:
+        return [operator._replace(shape=own_queries), gather]
+    before = floor_div(rows - own_rows, 2)  # as a language model deals them
+    triangle, prefix = own_queries._replace(keys=shape.keys - rows + own_rows), own_queries._replace(causal=0.0)
+    earlier = operator._replace(name=f"{operator.name}.prefix", repeats=operator.repeats * before.clamp(max=1))
+    return [
+        operator._replace(shape=triangle),
+        earlier._replace(shape=prefix._replace(keys=before.clamp(min=1))),
+        gather,
+    ]

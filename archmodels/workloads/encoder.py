@@ -5,6 +5,7 @@ from functools import partial
 from archmodels.dtypes import DTYPE
 from archmodels.knobs import Designs, Value
 from archmodels.workloads.assignment import Assignment
+from archmodels.workloads.context import forward_in_context
 from archmodels.workloads.knobs import BATCH, INPUT_TOKENS
 from archmodels.workloads.layers.attention import gqa
 from archmodels.workloads.layers.ends import EndNorm, Projection, TokenEmbedding
@@ -44,5 +45,5 @@ def encoder_workload(name: str, summary: str, model: Model, tokens: int = 0, /, 
 
 def _build(model: Model, tokens: int, designs: Designs, own: Assignment) -> Work:
     length = designs["batch"].new_full((1,), tokens) if tokens else designs["input_tokens"]
-    ops = model.forward(designs, own, [Sequences("encode", designs["batch"], length)])
-    return with_operators(model.outline, ops, pass_tokens=length)
+    ops = forward_in_context(model, designs, own, [Sequences("encode", designs["batch"], length)])
+    return with_operators(model.outline, ops, pass_tokens=length, context_tokens=length)

@@ -12,7 +12,10 @@ from torch import Tensor
 
 from archmodels.formats import FORMATS, HALF
 from archmodels.knobs import Designs, Knob, Value
-from archmodels.workloads.operators import Embedding, Gemm, Operator, Precisions, Shape, Work, useful_macs
+from archmodels.tensors import fixed_value
+from archmodels.workloads.context import one_chips_part
+from archmodels.workloads.model import with_operators
+from archmodels.workloads.operators import Embedding, Gemm, Op, Operator, Precisions, Shape, Work, useful_macs
 from archmodels.workloads.precision import FOLLOWS_KNOB, UNQUANTIZED, Precision, mean_precision
 from archmodels.workloads.shapes import Shapes, VectorRecipe, expected_distinct
 
@@ -134,7 +137,7 @@ def macs_of(graph: Graph) -> float:
     return sum(float(each.repeats * useful_macs(each.shape)) for each in graph_work(graph, designs).operators)
 
 
-def graph_work(graph: Graph, designs: Designs) -> Work:
+def graph_work(graph: Graph, designs: Designs, context_shards: Tensor | None = None) -> Work:
     nodes = _NodeShapes(graph, designs)
     operators = [
         Operator(
@@ -148,18 +151,42 @@ def graph_work(graph: Graph, designs: Designs) -> Work:
         )
         for node in graph.nodes
     ]
+    ops: list[Op] = [*operators]
+    if context_shards is not None and fixed_value(context_shards) != 1:
+        ops = [
+            op
+            for node, operator in zip(graph.nodes, operators, strict=True)
+            for op in one_chips_part(operator, designs["batch"], context_shards, *_extent(node.computation))
+        ]
     lookups = [(node.repeats, node.computation) for node in graph.nodes if isinstance(node.computation, Lookup)]
     touched = sum(repeats * min(each.lookups, each.table_rows) * each.width for repeats, each in lookups)
     matrices = sum(node.repeats for node in graph.nodes if isinstance(node.computation, MatMul | Convolution))
-    return Work(
-        operators,
+    outline = Work(
+        [],
         parameters=graph.parameters,
         active_parameters=graph.parameters - max(graph.table_parameters - touched, 0),
         table_parameters=graph.table_parameters,
         layers=min(max(matrices // MATRICES_PER_LAYER, 1), MAX_LAYERS),
         frozen_parameters=graph.frozen_parameters,
         precisions=_precisions(graph),
+        context_tokens=max((_extent(node.computation)[0] for node in graph.nodes), default=1),
     )
+    return with_operators(outline, ops)
+
+
+def _extent(computation: Computation) -> tuple[int, int]:
+    """The rows of one sample that chips may share out, and the input elements that two neighbours both read."""
+    match computation:
+        case MatMul(m=rows) | FusedAttention(queries=rows) | Lookup(bags=rows):
+            return rows, 0
+        case Convolution(channels, _, inputs, outputs, kernel, stride, _, images, transposed, dilation):
+            axis = inputs.index(max(inputs))  # along which the cuts are smallest
+            reach, step = (kernel[axis] - 1) * dilation[axis % len(dilation)] + 1, stride[axis]
+            halo = (reach - 1) // step if transposed else max(reach - step, 0)
+            return (inputs if transposed else outputs)[axis], images * channels * halo * math.prod(inputs) // inputs[
+                axis
+            ]
+    return 1, 0  # vector work follows the products around it
 
 
 def _precision(graph: Graph, weight_bits: float) -> Precision:

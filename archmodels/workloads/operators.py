@@ -282,7 +282,8 @@ class Work(NamedTuple):
     is_part: bool = False  # of a layer, timed alone: no host takes part, and no layer ends
     precisions: Precisions | None = None
     side: Side | None = None
-    stages: tuple[Stage, ...] = ()  # `training.build` fills in these three
+    stages: tuple[Stage, ...] = ()  # `training.build` fills in these four
+    passes: Size = 1.0  # that each sample takes, one after another
     trains: bool = False
     forward: tuple[Operator, ...] = ()  # when it trains
 

@@ -17,7 +17,7 @@ def summary_of(name: str, work: Work, weight_bytes: Size) -> dict[str, Any]:
     """Operators before fusion, with their repeats. Bytes count each tensor once."""
     operators: list[dict[str, Any]] = []
     for operator in work.operators:
-        repeats = float(operator.repeats * (work.decode_steps if operator.stage == "decode" else 1))
+        repeats = float(operator.repeats * (work.decode_steps if operator.stage == "decode" else work.passes))
         sizes = operands(operator.shape)
         macs = repeats * float(useful_macs(operator.shape) * operator.useful_share)
         moved = repeats * float(sizes.input_bytes + sizes.output_bytes + sizes.stored_bytes)

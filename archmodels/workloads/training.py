@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from archmodels.conditions import IN_TRAINING, trait
+from archmodels.conditions import IN_TRAINING, trait, where
 from archmodels.dtypes import WEIGHT_DTYPE
 from archmodels.knobs import AUTO, Condition, Designs, Knob
 from archmodels.workloads.assignment import Assignment
@@ -20,6 +20,15 @@ from archmodels.workloads.shapes import SOFTMAX, Shapes, VectorRecipe
 DROPOUT = VectorRecipe(ops=6, side_inputs=0.5)  # an estimate: it draws a random number, and keeps a mask of one byte
 WHOLE_MODEL = Condition("the workload is a whole model, with an optimizer", trait("optimizer"))
 PASS_PHASE = phase_knob("inference", "train")
+PASSES = Knob(
+    "passes",
+    "",
+    "How often the graph runs for one sample, as in denoising.",
+    *(1, 2**20, 1),
+    default=1,
+    counts=(where("phase", "inference"),),
+    neutral=(1,),
+)
 RECOMPUTE = Knob(
     "recompute",
     "",
@@ -78,7 +87,8 @@ KNOBS = (
 
 def trainable(workload: Workload) -> Workload:
     """With the knobs that any workload takes."""
-    missing = [knob for knob in (PASS_PHASE, WEIGHT_DTYPE, WEIGHT_SPARSITY, *KNOBS) if knob.name not in workload.knobs]
+    phases = () if PASS_PHASE.name in workload.knobs else (PASS_PHASE, PASSES)
+    missing = [knob for knob in (*phases, WEIGHT_DTYPE, WEIGHT_SPARSITY, *KNOBS) if knob.name not in workload.knobs]
     return replace(workload, declared=(*workload.declared, *missing))
 
 
@@ -93,7 +103,7 @@ def build(workload: Workload, designs: Designs, own: Assignment | None = None) -
     work = workload.build(designs, own)
     work = work._replace(stages=tuple(dict.fromkeys(op.stage for op in work.ops)))
     if not trains:
-        return work
+        return work._replace(passes=designs.get(PASSES.name, 1.0))
     redone = own.recomputed_shares or (is_set_to(RECOMPUTE, "full", designs),) * 2
     if ATTENTION_SCORES.choice(designs) == "stored":
         work = work._replace(operators=[part for operator in work.operators for part in _unfused(operator, designs)])

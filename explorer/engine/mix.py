@@ -153,6 +153,7 @@ def _summed(stacked: Callable[[str], Tensor], runs: Tensor) -> dict[str, Tensor]
     seconds = runs * stacked("latency_s")
     tokens, requests = (seconds * stacked(name) for name in ("tokens_per_s", "samples_per_s"))
     over = {"ttft_s": requests, "tpot_s": tokens, "energy_per_token_j": tokens, "usd_per_million_tokens": tokens}
+    over["usd_per_million_samples"] = requests
     columns = {name: _mean(stacked(name), over.get(name, seconds)) for name in COMBINED}
     # Errors and percentiles have no mean, but the largest bounds them.
     worst = [name for name in COMBINED if name == "numerical_error" or name.endswith("_p99_s")]

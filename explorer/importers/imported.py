@@ -55,7 +55,7 @@ class GraphBuild:
     graphs: dict[tuple[int, ...], Graph] = field(default_factory=dict)
     has_warned: bool = False
 
-    def __call__(self, designs: Designs, _: Assignment) -> Work:
+    def __call__(self, designs: Designs, own: Assignment) -> Work:
         self.check_set(designs)
         graph = self.graph_at({name: int(designs[name].item()) for name in self.dimensions})
         if graph.unknown:
@@ -65,7 +65,7 @@ class GraphBuild:
                 self.has_warned = True
         if not graph.nodes:
             raise refusal(self.name, "holds no operator that costs anything.")
-        return graph_work(graph, designs)
+        return graph_work(graph, designs, own.context_shards)
 
     def check_set(self, given: Collection[str], place: str = "") -> None:
         if unset := [name for name in self.dimensions if name not in given]:

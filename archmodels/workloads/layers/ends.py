@@ -7,7 +7,7 @@ from archmodels.workloads.groups import EVEN, Weight, vectors
 from archmodels.workloads.layers.kind import Layer, LayerKind, Shard
 from archmodels.workloads.model import Model
 from archmodels.workloads.operators import NORMED, STREAM, Op, Operator, Transfer
-from archmodels.workloads.shapes import BIAS_RESIDUAL, SOFTMAX, expected_distinct
+from archmodels.workloads.shapes import BIAS_RESIDUAL, GELU, SOFTMAX, expected_distinct
 
 GATHERED_LOGITS = 256  # estimate: the chips pool only their likeliest tokens, each with its index, and one is drawn
 
@@ -85,13 +85,18 @@ class Projection(LayerKind):
     every_token: bool = False
     bias: bool = True
     is_tied: bool = False
+    of_source: bool = False  # its rows are each sequence's `source` tokens
+    activates: bool = False
 
     def weights(self, model: Model) -> list[Weight]:
         return [Weight(self.name, self.name, self.inputs, self.outputs, self.bias, is_tied=self.is_tied)]
 
     def operators(self, shard: Shard) -> list[Op]:
         rows = shard.rows if self.every_token else shard.output_rows
-        return [self.linear(shard, self.name, rows, self.inputs, self.outputs)]
+        if self.of_source and (source := shard.batch[0].source) is not None:
+            rows = shard.batch[0].number * source
+        product = self.linear(shard, self.name, rows, self.inputs, self.outputs)
+        return [product, shard.then("gelu", GELU, rows, self.outputs)] if self.activates else [product]
 
 
 @dataclass(frozen=True)

@@ -28,9 +28,9 @@ class Sequences(NamedTuple):
     mode: Literal["prefill", "decode", "train", "encode"]  # an encoder has no causal mask and no KV cache
     number: Tensor
     queries: Tensor  # new tokens of each
-    context: Tensor | None = None  # tokens that each has cached before them; None where they start the sequence
+    context: Tensor | None = None  # tokens cached before them, or in an encoder those on other chips; else None
     steps: Tensor | None = None  # a decode step is the mean of this many, as the context grows
-    source: Tensor | None = None  # an encoder's tokens, for cross-attention
+    source: Tensor | None = None  # tokens of each on another model's side: an encoder's, or a projector's results
 
     @property
     def rows(self) -> Tensor:

@@ -20,7 +20,7 @@ def masked(each: Sequences, shape: AttentionShape, window: Tensor | None) -> lis
     """Every earlier token, or a sliding window of them."""
     queries, context = each.queries, each.context
     if each.mode == "encode":
-        return [Operator("attention", shape(queries, queries, False))]
+        return [Operator("attention", shape(queries, queries if context is None else queries + context, False))]
     if each.mode == "decode":
         keys = mean_keys(each, torch.inf if window is None else window)
         return [Operator("attention" if window is None else "window", shape(queries, keys, False))]
