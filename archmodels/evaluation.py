@@ -47,11 +47,12 @@ CHUNK_PAIRS = {"cpu": 1 << 19, "cuda": 1 << 23}  # of operator and design
 # Designs that differ in these are evaluated apart, as are those that differ in whether a knob has such a code.
 GRAPH_KNOBS = (
     *("phase", "software", "topology", "draft", "attention_scores", "pipeline_interleave", "serving"),
+    *("lora_rank", "lora_targets"),
     *(prefix + name for prefix in POOLS for name in ("software", "topology")),
 )
 GRAPH_CODES = (
     ("batch", AUTO_CODE),
-    *(("requests_per_s", UNSET), ("think_s", UNSET), ("length_tail", 1), ("burstiness", 1)),
+    *(("requests_per_s", UNSET), ("think_s", UNSET), ("length_tail", 1), ("burstiness", 1), ("images", UNSET)),
     *((prefix + "microbatches", AUTO_CODE) for prefix in ("", FFN)),
     *((prefix + name, AUTO_CODE) for prefix in ("", *POOLS) for name in OF_A_POOL),
     *((prefix + "expert_tensor_parallel", UNSET) for prefix in ("", *POOLS)),
@@ -64,6 +65,7 @@ SWITCHES = {
     ("kv_parallel", 1),
     ("prefix_tokens", 0),
     ("sliding_window", 0),
+    ("accepted_length", UNSET),
 }
 
 
@@ -89,7 +91,7 @@ def summarize(workload: Workload, designs: Designs) -> dict[str, Any]:
         **with_followers(workload, designs),
         **({"batch": designs["batch"].clamp(min=1)} if "batch" in designs else {}),
     }
-    work = build(workload, designs)
+    work = build(workload, workload.with_image_tokens(designs))
     return summary_of(workload.name, work, all_weight_bytes(designs, work))
 
 

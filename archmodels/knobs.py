@@ -46,7 +46,9 @@ class Knob:
     counts: tuple[Condition, ...] = field(default=(), compare=False)  # where all of these hold, and nowhere else
     neutral: tuple[Value, ...] = ()  # values that may be given elsewhere too, since they say what happens there
     neutral_as: str | None = None  # a knob whose value is such a one, as is that of a knob that it follows
-    barred: tuple[tuple[str, str], ...] = ()  # words that its workload cannot take, each with the cause
+    barred: tuple[
+        tuple[str, str], ...
+    ] = ()  # words, or numbers from one up, that its workload cannot take, with causes
 
     @property
     def kind(self) -> Kind:

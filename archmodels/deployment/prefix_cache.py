@@ -171,7 +171,8 @@ def writes(written: Size, token_s: Tensor, per_s: Tensor) -> tuple[Tensor, Tenso
 def rerunning(problem: Problem, station: Station) -> tuple[Tensor, Tensor]:
     """The time that one expert group takes for a token that attends to nothing, and for each pair."""
     groups = station.chunk_tokens / station.piece_tokens
-    return (station.token_s - station.pair_s * requests_of(problem).position) * groups, station.pair_s * groups
+    token_s = station.token_s - station.image_s - station.pair_s * requests_of(problem).position
+    return token_s * groups, station.pair_s * groups
 
 
 def reuse_of(problem: Problem, tiers: Tiers, demand: Demand, station: Station) -> Reuse:
@@ -199,6 +200,7 @@ def reuse_of(problem: Problem, tiers: Tiers, demand: Demand, station: Station) -
 def after_reuse(stations: Sequence[Station], costed: Requests, real: Requests, load_s: Tensor) -> list[Station]:
     """From the prompts that they were costed for to those that are run. A link carries the whole cache either way."""
     own, *links = stations
-    token_s = own.token_s + own.pair_s * (real.position - costed.position)
+    image_s = own.image_s * costed.prompt_tokens / real.prompt_tokens  # a missed prefix brings no more images
+    token_s = own.token_s + own.pair_s * (real.position - costed.position) + image_s - own.image_s
     sent = (link._replace(token_s=link.token_s * costed.prompt_tokens / real.prompt_tokens) for link in links)
-    return [own._replace(token_s=token_s, delay_s=own.delay_s + load_s), *sent]
+    return [own._replace(token_s=token_s, image_s=image_s, delay_s=own.delay_s + load_s), *sent]

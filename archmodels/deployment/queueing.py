@@ -110,7 +110,7 @@ class Upstream(NamedTuple):
         own, kept = self.prefill, 1 - self.software_share
         nothing = torch.zeros_like(kept)
         lossless = own._replace(
-            **{name: getattr(own, name) * kept for name in ("fixed_s", "token_s", "pair_s")},
+            **{name: getattr(own, name) * kept for name in ("fixed_s", "token_s", "pair_s", "image_s")},
             launch_s=nothing,
             delay_s=nothing,
         )

@@ -18,7 +18,9 @@ from archmodels.step.cost import StepCost
 from archmodels.step.memory import ChipMemory
 from archmodels.step.plan import Batching, Microbatches, Plan
 from archmodels.step.problem import Problem
+from archmodels.step.timeline import Line
 from archmodels.tensors import Size, ceil_div, fixed_value
+from archmodels.workloads import vision
 from archmodels.workloads.assignment import StepShape
 from archmodels.workloads.fusion import kept_apart
 from archmodels.workloads.operators import Stage, Work, Workload
@@ -45,9 +47,18 @@ class Steps(NamedTuple):
 
     def attention_s(self, stage: str) -> Tensor:
         """Of one microbatch through all stages. The decodes in a step of prompts are left out."""
+        return self._seconds(stage, lambda x: x.kind == "attention" and not (".decode_" in x.name or _is_vision(x)))
+
+    def vision_s(self, stage: str) -> Tensor:
+        return self._seconds(stage, _is_vision)
+
+    def _seconds(self, stage: str, counts: Callable[[Line], bool]) -> Tensor:
         lines, seconds = self.cost.timeline.lines, self.cost.timeline.seconds
-        own = [(x.stage, x.kind) == (stage, "attention") and ".decode_" not in x.name for x in lines]
-        return (seconds * seconds.new_tensor(own).unsqueeze(1)).sum(0)
+        return (seconds * seconds.new_tensor([x.stage == stage and counts(x) for x in lines]).unsqueeze(1)).sum(0)
+
+
+def _is_vision(line: Line) -> bool:
+    return f".{vision.PREFIX}" in line.name
 
 
 def between(points: Sequence[Steps], sequences: Size, figure: Callable[[Steps], Tensor]) -> Tensor:
@@ -212,6 +223,7 @@ class Replica(NamedTuple):
         attention_s = (steps.attention_s(last) / full).minimum(token_s) if self.is_uneven or self.may_miss else 0 * full
         return self.untimed(slots)._replace(
             pair_s=attention_s / self.requests.position,
+            image_s=(steps.vision_s(last) / full).minimum(token_s - attention_s) if self.may_miss else 0.0,
             fixed_s=full_s - token_s * full,
             token_s=token_s,
             launch_s=design.stack["prompt_layer_s"] * steps.work.layers * (not ideal),

@@ -50,6 +50,7 @@ class Station(NamedTuple):
     most_prompts: Tensor
     delay_s: Tensor  # outside its steps: a server's front end, a pipeline's later stages, or a link's latency
     pair_s: Size = 0.0  # of `token_s`, what each key that the token attends to adds; 0 where all prompts are alike
+    image_s: Size = 0.0  # of `token_s`, its share of a request's images
 
     def step_s(self, tokens: Tensor) -> Tensor:
         return torch.maximum(self.fixed_s + self.token_s * tokens, self.launch_s)

@@ -11,7 +11,7 @@ from archmodels.step.activations import Activations
 from archmodels.step.design import Design
 from archmodels.step.memory import ChipMemory
 from archmodels.step.plan import Batching, Microbatches, Plan, for_ping_pong, interleave
-from archmodels.step.training_memory import OPTIMIZER_BYTES, gradient_bytes, trained_share
+from archmodels.step.training_memory import OPTIMIZER_BYTES, gradient_bytes
 from archmodels.tensors import ceil_div, fixed_value
 from archmodels.workloads.assignment import Assignment, StepShape
 from archmodels.workloads.model import with_operators
@@ -130,10 +130,11 @@ def _sharded_weights(traffic: Designs, work: Work, held: ChipMemory) -> Iterator
         layers, at = len(part.place.layers) or work.layers, part.groups[0] if part.groups else None
         stored_bytes = own.streamed_bytes + own.gathered_bytes * (not work.shards_tables)
         each_bytes = stored_bytes / (own.dense + own.experts).clamp(min=1)
-        kinds = [("", own.dense)] + [("expert_", own.experts)] * any(each.split.experts for each in part.tensors)
-        for prefix, parameters in kinds:
+        kinds = [("", own.dense, own.trained_dense)]
+        kinds += [("expert_", own.experts, own.trained_experts)] * any(each.split.experts for each in part.tensors)
+        for prefix, parameters, trained in kinds:
             group, times = f"{prefix}replicas", layers * traffic["weight_sharding"]
             weights = parameters * each_bytes / layers
-            gradients = parameters * trained_share(work) * gradient_bytes(traffic) / layers
+            gradients = trained * gradient_bytes(traffic) / layers
             yield Transfer(f"gather_{prefix}weights", "all-gather", group, weights, 2 * times, layer_group=at)
             yield Transfer(f"scatter_{prefix}gradients", "reduce-scatter", group, gradients, times, layer_group=at)

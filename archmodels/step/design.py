@@ -39,7 +39,7 @@ class Design(NamedTuple):
         plan = PlanKnobs(**{name: rest.pop(name) for name in PlanKnobs._fields if name in rest})
         traffic = {name: rest.pop(name) for name in workload.knobs if name in rest}
         stack = {name: rest.pop(name) for name in (*FIGURES, "host_overhead_s")}
-        return cls(rest, stack, traffic, plan)
+        return cls(rest, stack, workload.with_image_tokens(traffic), plan)
 
     def at_batch(self, batch: Tensor) -> "Design":
         return self._replace(traffic={**self.traffic, "batch": batch})

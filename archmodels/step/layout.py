@@ -26,6 +26,7 @@ class Tensors(NamedTuple):
     split: Split
     is_gathered: bool  # only some of their rows are read
     is_copy: bool  # of a tied table, which only a pipeline needs
+    is_frozen: bool
     parameters: int
     precision: Precision
 
@@ -80,11 +81,13 @@ def _layout(groups: tuple[LayerGroup, ...], layers: int, gathers: bool) -> Layou
 
 
 def _tensors(groups: Sequence[LayerGroup], gathers: bool) -> tuple[Tensors, ...]:
-    alike: dict[tuple[Split, bool, bool], list[Weight]] = defaultdict(list)
+    alike: dict[tuple[Split, bool, bool, bool], list[Weight]] = defaultdict(list)
     for weight in (weight for group in groups for weight in group.weights * len(group.layers)):
-        alike[weight.split, weight.is_table and gathers, False].append(weight)
+        alike[weight.split, weight.is_table and gathers, False, weight.is_frozen].append(weight)
         if weight.is_tied:
-            alike[weight.split, weight.is_table and gathers, True].append(weight._replace(is_tied=False, bias=False))
+            alike[weight.split, weight.is_table and gathers, True, weight.is_frozen].append(
+                weight._replace(is_tied=False, bias=False)
+            )
     found = (Tensors(*key, sum(w.parameters for w in own), mean_precision_of(own)) for key, own in alike.items())
     return tuple(each for each in found if each.parameters)
 
@@ -96,13 +99,15 @@ class Weights(NamedTuple):
     experts: Tensor
     streamed_bytes: Tensor  # that a step may read whole
     gathered_bytes: Tensor
+    trained_dense: Tensor  # of those parameters, the ones that are not frozen
+    trained_experts: Tensor
 
 
 def weights_of(traffic: Designs, work: Work, plan: Plan) -> list[Weights]:
     """By part."""
     cut, nothing = plan.tensor_cut(work), torch.zeros_like(traffic["dtype"])
     if not work.groups:
-        return [_undivided(traffic, work, plan), Weights(nothing, nothing, nothing, nothing)]
+        return [_undivided(traffic, work, plan), Weights._make([nothing] * len(Weights._fields))]
     plain_bytes = element_bytes(traffic.get("weight_dtype", traffic["dtype"]))
 
     @cache
@@ -119,7 +124,9 @@ def weights_of(traffic: Designs, work: Work, plan: Plan) -> list[Weights]:
             own = each.parameters * share(each.split)
             own = own * (plan.pipeline_parallel > 1) if each.is_copy else own
             size_bytes = own * (each.precision.bytes(traffic) if work.precisions else plain_bytes)
-            sums["experts" if each.split.experts else "dense"].append(own)
+            kind = "experts" if each.split.experts else "dense"
+            sums[kind].append(own)
+            sums[f"trained_{kind}"] += [own] * (work.trains and not each.is_frozen)
             sums["gathered_bytes" if each.is_gathered else "streamed_bytes"].append(size_bytes)
         return Weights._make(total(sums[name] or [nothing]) for name in Weights._fields)
 
@@ -136,4 +143,6 @@ def _undivided(traffic: Designs, work: Work, plan: Plan) -> Weights:
     tables = (work.table_parameters - work.copied_parameters) / plan.chips + work.copied_parameters
     matrix_type, table_type, _ = work.precisions or (FOLLOWS_KNOB,) * 3
     table_bytes = tables * plan.pipeline_parallel * table_type.bytes(traffic)
-    return Weights(dense, torch.zeros_like(traffic["dtype"]), dense * matrix_type.bytes(traffic), table_bytes)
+    nothing = torch.zeros_like(traffic["dtype"])
+    trained = dense - work.frozen_parameters / plan.tensor_parallel if work.frozen_parameters else dense
+    return Weights(dense, nothing, dense * matrix_type.bytes(traffic), table_bytes, trained, nothing)

@@ -13,7 +13,7 @@ from archmodels.step.design import Design
 from archmodels.step.layout import Layout, Weights, layout_of, weights_of
 from archmodels.step.plan import Plan, batching
 from archmodels.step.stage_cuts import Cut, best_cut
-from archmodels.step.training_memory import Savings, Training, fullest_in_training, trained_share, training_bytes
+from archmodels.step.training_memory import Savings, Training, fullest_in_training, training_bytes
 from archmodels.tensors import ceil_div, fixed_value, total
 from archmodels.workloads.caches import Held, cached_elements
 from archmodels.workloads.layers.attention import batch_sharers, cache_pieces
@@ -77,7 +77,7 @@ class ChipMemory(NamedTuple):
 
     total_bytes: Tensor  # whole
     dense_parameters: Tensor  # that every replica also holds, and trains
-    expert_parameters: Tensor
+    expert_parameters: Tensor  # that it trains
     footprint: Footprint
     cut: Cut
     savings: Savings
@@ -120,9 +120,10 @@ def chip_memory(design: Design, work: Work, each: Activations, plan: Plan, usabl
     cut, size_bytes, savings = contents.quickest([_loads(work, each, contents)], usable_bytes)
     # Savings that cannot make it fit are not taken.
     size_bytes = size_bytes + (size_bytes > usable_bytes) * savings.spared_bytes.round()
-    dense, experts, streamed, gathered = (cut.sums(field).amax(0) for field in zip(*contents.weights, strict=True))
+    _, _, *fields = zip(*contents.weights, strict=True)
+    streamed, gathered, dense, experts = (cut.sums(field).amax(0) for field in fields)
     footprint = Footprint(streamed, gathered, contents.live_bytes, cut.sums(contents.state_bytes).amax(0))
-    return ChipMemory(size_bytes, dense * trained_share(work), experts, footprint, cut, savings, contents, usable_bytes)
+    return ChipMemory(size_bytes, dense, experts, footprint, cut, savings, contents, usable_bytes)
 
 
 def all_weight_bytes(traffic: Designs, work: Work) -> Tensor:

@@ -48,11 +48,6 @@ def gradient_bytes(traffic: Designs) -> Tensor:
     return element_bytes(traffic["dtype"]).clamp(min=HALF_BYTES)
 
 
-def trained_share(work: Work) -> float | Tensor:
-    """Of the parameters outside tables."""
-    return 1 - work.frozen_parameters / (work.parameters - work.table_parameters) if work.frozen_parameters else 1.0
-
-
 def training_bytes(
     design: Design,
     work: Work,
@@ -62,10 +57,12 @@ def training_bytes(
     in_pass: Microbatches,
     live_bytes: Tensor,
 ) -> Training:
-    trained, gradient, shards = trained_share(work), gradient_bytes(design.traffic), design.traffic["weight_sharding"]
-    optimizer = [OPTIMIZER_BYTES * (part.dense * trained + part.experts) for part in parts]
-    sharded = [OPTIMIZER_BYTES * (p.dense * trained + p.experts * plan.expert_parallel) / plan.replicas for p in parts]
-    weights = [p.streamed_bytes + p.gathered_bytes + (p.dense * trained + p.experts) * gradient for p in parts]
+    gradient, shards = gradient_bytes(design.traffic), design.traffic["weight_sharding"]
+    optimizer = [OPTIMIZER_BYTES * (part.trained_dense + part.trained_experts) for part in parts]
+    sharded = [
+        OPTIMIZER_BYTES * (p.trained_dense + p.trained_experts * plan.expert_parallel) / plan.replicas for p in parts
+    ]
+    weights = [p.streamed_bytes + p.gathered_bytes + (p.trained_dense + p.trained_experts) * gradient for p in parts]
     gathered = torch.zeros_like(shards)
     if fixed_value(shards) != 0:
         gathered = shards * (plan.replicas > 1) * _most_gathered(work, parts, weights)

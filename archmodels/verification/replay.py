@@ -92,7 +92,8 @@ def _replayed(queue: Queue, trace: RequestTrace) -> tuple[Observed, dict[str, fl
     replicas, lap_s = shares * int(deployment.stations[0].replicas), trace.lap_s / speed
     cached, load_s, hit_tokens = _through_the_caches(queue, trace, trace.times_s / speed, replicas)
     sizes, lanes = _Sizes(queue), trace.conversation
-    columns = (trace.input_tokens, trace.output_tokens - 1, cached, trace.shared_tokens)
+    image_tokens = round(float(traffic["input_tokens"]) - trace.input_tokens.mean())
+    columns = (trace.input_tokens + image_tokens, trace.output_tokens - 1, cached, trace.shared_tokens)
     asked = [
         sizes.asked(*lengths)._replace(lane=lane, load_s=own_s)
         for *lengths, lane, own_s in zip(*(each.tolist() for each in (*columns, lanes, load_s)), strict=True)
@@ -107,7 +108,7 @@ def _replayed(queue: Queue, trace: RequestTrace) -> tuple[Observed, dict[str, fl
     simulation = Simulation(_without_loading(queue, deployment), queue.requests)
     seen = simulation.play(arrivals)
     tokens_per_s = simulation.ended_between(whole_s, 2 * whole_s) * float(traffic["output_tokens"]) / lap_s
-    hit_rate = {"prefix_hit_rate": hit_tokens / int(trace.input_tokens.sum())} if trace.prefixes else {}
+    hit_rate = {"prefix_hit_rate": hit_tokens / int(columns[0].sum())} if trace.prefixes else {}
     return seen, {"tokens_per_s": tokens_per_s, **hit_rate}
 
 

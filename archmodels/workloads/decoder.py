@@ -12,7 +12,7 @@ from archmodels.dtypes import DTYPE, KV_DTYPE, WEIGHT_DTYPE
 from archmodels.knobs import Condition, Designs, Knob, Value
 from archmodels.limits import Limit
 from archmodels.tensors import ceil_div, fixed_value, total
-from archmodels.workloads import traffic
+from archmodels.workloads import lora, traffic, vision
 from archmodels.workloads.assignment import Assignment
 from archmodels.workloads.caches import STATE_DTYPE, cached_bytes, held_by_sequence, state_bytes
 from archmodels.workloads.context import forward_in_context
@@ -24,7 +24,7 @@ from archmodels.workloads.layers.feed_forward import EXPERT_SKEW, Moe
 from archmodels.workloads.layers.kind import Layer, Sequences, repeated
 from archmodels.workloads.layers.plain import Linear
 from archmodels.workloads.layers.residual import Norm
-from archmodels.workloads.model import Model, in_phase, with_operators
+from archmodels.workloads.model import Model, in_phase, outline_of, with_operators
 from archmodels.workloads.operators import Op, Work, Workload
 from archmodels.workloads.requests.lengths import lengths_of
 from archmodels.workloads.requests.trace import RequestTrace
@@ -48,6 +48,7 @@ DRAFT = Knob(
     ),
 )
 _GUESSES = (WITH_DECODES, Condition("there is a draft", is_not("draft", "none")))
+_BY_CHANCES = (*_GUESSES, Condition("accepted_length is 0", is_("accepted_length", 0)))
 KNOBS: tuple[Knob, ...] = (
     PHASE,
     traffic.AUTO_BATCH,
@@ -61,7 +62,16 @@ KNOBS: tuple[Knob, ...] = (
     Knob(
         "draft_tokens", "tokens", "Guesses for each check.", 0, MAX_GUESSES, 1, default=4, counts=_GUESSES, neutral=(0,)
     ),
-    Knob("acceptance", "", "Chance that the first guess is kept.", 0, 1, default=0.7, counts=_GUESSES),
+    Knob(
+        "accepted_length",
+        "tokens",
+        "The measured mean that a check gives, with its own token: from 1 to draft_tokens + 1. 0 follows acceptance.",
+        *(0, MAX_GUESSES + 1),
+        default=0.0,
+        zero_is_unset=True,
+        counts=_GUESSES,
+    ),
+    Knob("acceptance", "", "Chance that the first guess is kept.", 0, 1, default=0.7, counts=_BY_CHANCES),
     # An estimate: draft heads that feed on their own guesses lose about a tenth at each further one.
     Knob(
         "acceptance_decay",
@@ -70,7 +80,7 @@ KNOBS: tuple[Knob, ...] = (
         0,
         1,
         default=0.9,
-        counts=_GUESSES,
+        counts=_BY_CHANCES,
     ),
     Knob(
         "sliding_window",
@@ -88,10 +98,14 @@ KNOBS: tuple[Knob, ...] = (
         choices=("copy", "batch"),
         default="copy",
     ),
+    *lora.KNOBS,
 )
 
 
-def decoder_workload(name: str, summary: str, model: Model, **defaults: Value) -> Workload:
+def decoder_workload(
+    name: str, summary: str, model: Model, tower: vision.Tower | str | None = None, /, **defaults: Value
+) -> Workload:
+    """`tower` may be the cause for which the model's own cannot be costed."""
     values = {"input_tokens": 2048, "output_tokens": 128, "sliding_window": model.window, **defaults}
     knobs = tuple(replace(knob, barred=_barred_drafts(model)) if knob == DRAFT else knob for knob in KNOBS)
     knobs += (STATE_DTYPE,) * model.is_recurrent
@@ -102,7 +116,11 @@ def decoder_workload(name: str, summary: str, model: Model, **defaults: Value) -
     if not any(cache.slides for group in model.groups for cache in group.kv_cache):  # no layer would follow it
         knobs = tuple(knob for knob in knobs if knob.name != "sliding_window")
         del values["sliding_window"]
-    return Workload(name, summary, knobs, values, partial(_build, model), is_language_model=True)
+    if isinstance(tower, str):
+        knobs, tower = knobs + vision.refusing_images(tower), None
+    knobs += tower.knobs if tower else ()
+    build, image_tokens = partial(_build, model, tower), tower.tokens if tower else None
+    return Workload(name, summary, knobs, values, build, is_language_model=True, image_tokens=image_tokens)
 
 
 def _barred_drafts(model: Model) -> tuple[tuple[str, str], ...]:
@@ -120,20 +138,26 @@ def _vocabulary(model: Model) -> int:
     return next(kind.vocabulary for kind in model.first if isinstance(kind, TokenEmbedding))
 
 
-def _build(model: Model, designs: Designs, own: Assignment, trace: RequestTrace | None = None) -> Work:
+def _build(
+    base: Model, tower: vision.Tower | None, designs: Designs, own: Assignment, trace: RequestTrace | None = None
+) -> Work:
     phase, batch, prompt = PHASE.choice(designs), designs["batch"], designs["input_tokens"]
+    tower = tower if tower and fixed_value(designs[vision.IMAGES.name]) != 0 else None
+    model, outline = _as_deployed(base, lora.Adapters.of(designs), tower)
+    image_tokens = tower.tokens(designs) if tower else 0.0
     made = designs["output_tokens"] if phase == "serve" else torch.full_like(designs["phase"], phase == "decode")
     steps = made - float(phase == "serve")  # the prefill makes the first token
     is_own = DRAFT.choice(designs) in (OWN_HEAD, ADDED_HEAD)
     drafts = phase in ("serve", "decode") or (phase == "train" and is_own)
-    draft, heads = _draft_of(model, DRAFT.choice(designs)) if drafts else None, max(1, model.prediction_heads * is_own)
+    draft = _draft_of(model if phase == "train" else base, DRAFT.choice(designs)) if drafts else None
+    heads = max(1, model.prediction_heads * is_own)
     cached = None if phase == "train" or fixed_value(designs["prefix_tokens"]) == 0 else designs["prefix_tokens"]
     fresh = prompt if cached is None else traffic.new_prompt_tokens(designs)
     prefill = Sequences(
         "train" if phase == "train" else "prefill", batch, fresh, None if cached is None else prompt - fresh
     )
     users_wait = phase == "serve" and traffic.SERVING.choice(designs) in ("continuous", "disaggregated")
-    lengths = lengths_of(designs, trace, users_wait=users_wait)
+    lengths = lengths_of(designs, trace, image_tokens, users_wait=users_wait)
     context, grown = (lengths.decoded_prompt_tokens + 0 * prompt).round(), lengths.decoded_steps(steps).round()
     decode = Sequences("decode", batch, torch.ones_like(designs["phase"]), context, grown)
     prefills, decodes = [prefill] * (phase != "decode"), [decode] * (phase in ("serve", "decode"))
@@ -149,11 +173,21 @@ def _build(model: Model, designs: Designs, own: Assignment, trace: RequestTrace 
 
     guesses, kept = designs["draft_tokens"], torch.ones_like(designs["phase"])
     checks, step_layers = decodes, len(model.layers) * kept
+    limits = [] if cached is None else [Limit("prefix", cached, prompt - image_tokens)]
     if draft and phase != "train":
         kept = _tokens_for_each_check(designs, steps.clamp(min=1) if phase == "serve" else None)
+        if fixed_value(measured := designs["accepted_length"]) != 0:
+            given = measured.clamp(min=1).minimum(steps.clamp(min=1)) if phase == "serve" else measured.clamp(min=1)
+            kept = torch.where(measured > 0, given, kept)
+            limits += [
+                Limit("accepted_length", *pair) for pair in ((measured, guesses + 1), (measured.sign(), measured))
+            ]
         checks = [each._replace(queries=guesses + 1) for each in decodes]
         step_layers = (step_layers + guesses * len(draft.layers)) / kept
     ops = forward(model, prefills + checks * is_one_step) if prefills else []
+    if tower and prefills:
+        requests = prefills[0].rows / fresh if step else batch
+        ops = in_phase(tower.forward(designs, own, requests), prefill.mode, vision.PREFIX) + ops
     if draft and prefills:
         ops += repeated(forward(draft, prefills), heads, useful_share=float(phase == "train"))
     if decodes and not is_one_step:  # a decode stage is the work for one token of each sequence
@@ -171,7 +205,7 @@ def _build(model: Model, designs: Designs, own: Assignment, trace: RequestTrace 
     cache_bytes = sum(each.size_bytes for each in held if not each.is_state)
     token_bytes = cached_bytes(model.groups, designs)
     return with_operators(
-        model.outline,
+        outline,
         ops,
         kv_bytes_per_token=token_bytes,
         cached_tokens=batch * cache_bytes / token_bytes.clamp(min=1) * (phase != "train"),
@@ -184,10 +218,18 @@ def _build(model: Model, designs: Designs, own: Assignment, trace: RequestTrace 
         pass_tokens=prompt,
         context_tokens=prompt,
         step_layers=step_layers,
-        limits=() if cached is None else (Limit("prefix", cached, prompt),),
+        limits=tuple(limits),
         tokens_per_step=kept,
         draft_groups=draft_groups,
     )
+
+
+@lru_cache(maxsize=64)
+def _as_deployed(base: Model, adapters: lora.Adapters | None, tower: vision.Tower | None) -> tuple[Model, Work]:
+    """With its outline, which has the tower's weights too."""
+    model = replace(base, adapters=adapters, is_frozen=True) if adapters else base
+    own = model.outline
+    return model, outline_of(tower.model, model)._replace(layers=own.layers, sharding=own.sharding) if tower else own
 
 
 @lru_cache(maxsize=64)

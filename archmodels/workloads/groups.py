@@ -35,6 +35,7 @@ class Weight(NamedTuple):
     is_table: bool = False  # rows are gathered from it
     is_tied: bool = False  # the matrix is the embedding table, which is counted there
     precision: Precision = FOLLOWS_KNOB
+    is_frozen: bool = False  # it has no gradient and no optimizer state
 
     @property
     def matrix_parameters(self) -> int:

@@ -9,7 +9,7 @@ from archmodels.tensors import Size, fixed_value
 from archmodels.workloads.operators import WEIGHT_GRADIENT, Gemm, Operator, Vector
 
 QUANTIZE_OPS = 4.0  # for each element: its size, the largest of those, and two scaled roundings
-WIDE_GEMMS = ("router",)  # a rounding there would change which experts a token meets
+WIDE_GEMMS = ("router", "_lora_")  # a rounding would change which experts a token meets, and adapters are small
 
 
 def may_be_narrow(designs: Designs) -> bool:

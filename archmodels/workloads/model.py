@@ -12,6 +12,7 @@ from archmodels.tensors import Size, fixed_value
 from archmodels.workloads.assignment import Assignment
 from archmodels.workloads.groups import End, LayerGroup, Weight, vectors
 from archmodels.workloads.layers.kind import Layer, LayerKind, Sequences, Shard, repeated
+from archmodels.workloads.lora import Adapters, frozen
 from archmodels.workloads.operators import (
     NORMED,
     PREVIOUS,
@@ -44,6 +45,8 @@ class Model:
     streams: int = 1  # residual streams that pass from layer to layer
     prediction_head: Layer = ()  # the layer that guesses a further token, where it is not like the model's own
     prediction_heads: int = 0  # of multi-token prediction, which `draft=self` runs
+    is_frozen: bool = False  # but for its adapters
+    adapters: Adapters | None = None
 
     def norm_weight(self, elements: int) -> Weight:
         return vectors(elements * (0 if self.plain_norms else 2 if self.layer_norm and self.norm_bias else 1))
@@ -63,13 +66,24 @@ class Model:
                 type(kind).__name__,
                 tuple(layers),
                 end,
-                tuple(kind.stored_weights(self)),
+                self._weights_of(kind, end),
                 tuple(kind.kv_cache(self)),
                 tuple(kind.state(self)),
                 kind,
             ): kind
             for (kind, end), layers in found.items()
         }
+
+    def _adapted(self, kind: LayerKind, end: End | None) -> list[Weight]:
+        return self.adapters.adapted(kind, kind.weights(self)) if self.adapters and not end else []
+
+    def _weights_of(self, kind: LayerKind, end: End | None) -> tuple[Weight, ...]:
+        own = [weight._replace(is_frozen=self.is_frozen) for weight in kind.stored_weights(self)]
+        return *own, *(self.adapters.weights(self._adapted(kind, end)) if self.adapters else ())
+
+    def _operators_of(self, shard: Shard, kind: LayerKind, end: End | None) -> list[Op]:
+        ops = list(map(frozen, kind.operators(shard))) if self.is_frozen else kind.operators(shard)
+        return list(self.adapters.beside(shard, ops, self._adapted(kind, end))) if self.adapters else ops
 
     @property
     def is_recurrent(self) -> bool:
@@ -101,7 +115,7 @@ class Model:
             op._replace(layer_group=group, part=_part_of(op, kind))
             for group, kind in self.groups.items()
             if isinstance(kind, only)
-            for op in repeated(_with_quantizing(shard, kind.operators(shard)), len(group.layers))
+            for op in repeated(_with_quantizing(shard, self._operators_of(shard, kind, group.end)), len(group.layers))
         ]
 
 
@@ -146,6 +160,7 @@ def outline_of(*models: Model) -> Work:
         width=models[0].width * models[0].streams,
     )
     parts = ([w for w in in_layers + ends if not w.is_table], tables, in_layers + ends)
+    has_precisions = any(kind.precisions for kind in kinds.values()) or any(model.adapters for model in models)
     return Work(
         operators=[],
         parameters=parameters,
@@ -154,7 +169,7 @@ def outline_of(*models: Model) -> Work:
         layers=sum(len(model.layers) for model in models),
         groups=tuple(kinds),
         sharding=sharding,
-        precisions=Precisions(*map(mean_precision_of, parts)) if any(k.precisions for k in kinds.values()) else None,
+        precisions=Precisions(*map(mean_precision_of, parts)) if has_precisions else None,
     )
 
 

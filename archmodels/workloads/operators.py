@@ -14,7 +14,7 @@ from torch import Tensor
 from archmodels.dtypes import ACCUMULATOR_BYTES
 from archmodels.knobs import Designs, Knob, Value
 from archmodels.limits import Limit
-from archmodels.tensors import Size
+from archmodels.tensors import Size, fixed_value
 from archmodels.workloads.assignment import Assignment
 from archmodels.workloads.caches import Held
 from archmodels.workloads.groups import LayerGroup
@@ -208,6 +208,7 @@ class Transfer(NamedTuple):
     layer_group: LayerGroup | None = None
     part: str = ""
     routing: Routing | None = None  # of tokens to or from their experts. `size_bytes` is then one copy of each
+    input_gradient: float = 1.0  # 0 where the backward pass does not reach it
 
     @property
     def in_layers(self) -> bool:
@@ -323,6 +324,7 @@ class Workload:
     defaults: Mapping[str, Value]
     build: Callable[[Designs, Assignment], Work]  # for designs that share one graph
     is_language_model: bool = False
+    image_tokens: Callable[[Designs], Tensor] | None = None  # of one request, where it has a vision tower
     graph_knobs: tuple[str, ...] = ()  # its own knobs that change the graph: `build` sees one value of each
     max_operators: int = 0  # where it has those, and so cannot be built from its defaults alone
     settled: Mapping[str, float] = field(default_factory=dict)  # knobs that a trace of requests has set
@@ -335,6 +337,12 @@ class Workload:
     def values(self) -> dict[str, Value]:
         declared = {knob.name: knob.default for knob in self.declared if knob.default is not None}
         return declared | dict(self.defaults)
+
+    def with_image_tokens(self, designs: Designs) -> Designs:
+        """From the knobs that a user gives to those that `build` and the queues take, whose prompt is the whole one."""
+        if self.image_tokens is None or fixed_value(designs["images"]) == 0:
+            return designs
+        return {**designs, "input_tokens": designs["input_tokens"] + self.image_tokens(designs)}
 
 
 def useful_macs(shape: Any) -> Any:

@@ -113,7 +113,8 @@ def build(workload: Workload, designs: Designs, own: Assignment | None = None) -
     gradients = [gradient for operator in reversed(work.operators) for gradient in backward(operator)]
     # Each transfer has a mirror in the backward pass.
     transfers = tuple(
-        sent._replace(repeats=sent.repeats * (1 + _forward_runs(sent, designs, redone))) for sent in work.transfers
+        sent._replace(repeats=sent.repeats * (sent.input_gradient + _forward_runs(sent, designs, redone)))
+        for sent in work.transfers
     )
     operators, kept = forward + gradients, tuple(map(saving, work.operators))
     if mixes:

@@ -21,7 +21,7 @@ from archmodels.workloads.shapes import BIAS, RMS_NORM
 # From the published config of Wan2.1-T2V-14B, and the defaults of its sampler.
 WIDTH, HIDDEN, HEADS, HEAD_DIM, DEPTH = 5120, 13824, 40, 128, 40
 TEXT_TOKENS, TEXT_WIDTH, TIME_WIDTH = 512, 4096, 256
-# The autoencoder keeps the first frame, and makes 16 channels of each further 4 x 8 x 8 pixels. A token is 2 x 2 of those.
+# The autoencoder keeps the first frame, then makes 16 channels of each 4 x 8 x 8 pixels. A token is 2 x 2 of those.
 TOKEN_FRAMES, TOKEN_PIXELS, TOKEN_ELEMENTS = 4, 16, 64
 STEPS, GUIDED_PASSES = 50, 2  # guidance runs each step with the prompt and without it
 

@@ -25,6 +25,7 @@ GROUPS = (
 DETAILS = {
     *("bottom_width_3", "bottom_width_4", "top_width_5", "top_width_6", "top_width_7", "top_width_8"),
     *("mxu_weight_buffers", "sparse_simd_width", "sparse_requests_in_flight", "mem_banks", "unified_buffer_kib"),
+    *("accepted_length", "lora_targets"),
     *("acceptance", "kv_sharding", "attention_scores", "optimizer_sharding", "pipeline_interleave"),
     *("mxu_macs_per_cell", "int8_speedup", "fp8_speedup", "fp4_speedup", "io_dies", "io_process_nm", "die_link_gbps"),
 }

@@ -135,7 +135,9 @@ def _cause(name: str, use: Use) -> str:
 
 
 def _check_may_be(use: Use, place: str) -> None:
-    for word, cause in use.settings.knobs[use.name].barred:
+    for word, cause in (knob := use.settings.knobs[use.name]).barred:
+        if not knob.choices and (use.settings.codes(use.name) >= knob.encode(word)).any():
+            raise refusal(place, f"{use.name} cannot be set: {cause}")
         if use.settings.is_(use.name, word).any():
             raise refusal(place, f"{use.name} = {word} cannot be: {cause}")
 

@@ -96,7 +96,7 @@ def as_imported(workload: Workload, notes: Collection[str]) -> Imported:
     plain = trainable(workload)
     return Imported(
         plain.name, plain.summary, plain.declared, plain.defaults, plain.build, plain.is_language_model,
-        notes=tuple(notes),
+        plain.image_tokens, notes=tuple(notes),
     )  # fmt: skip
 
 

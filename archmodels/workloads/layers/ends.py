@@ -53,8 +53,8 @@ class Patches(LayerKind):
 
 
 @dataclass(frozen=True)
-class PositionBias(LayerKind):
-    """T5's learned bias on the scores, which all layers share. Adding it is part of their attention."""
+class Vectors(LayerKind):
+    """Parameters that another kind's operators apply, such as learned positions or T5's bias on the scores."""
 
     elements: int
 

@@ -6,7 +6,7 @@ from typing import TypeAlias
 import torch
 from torch import Tensor
 
-from archmodels.tensors import Size, floor_div
+from archmodels.tensors import Size, ceil_div, floor_div
 from archmodels.workloads.layers.kind import Sequences
 from archmodels.workloads.operators import Attention, Op, Operator
 from archmodels.workloads.shapes import ROUNDING
@@ -58,7 +58,11 @@ def mean_seen(each: Sequences, window: Size = torch.inf) -> Tensor:
 
 
 def chunked(each: Sequences, shape: AttentionShape, chunk: int) -> list[Op]:
-    """The earlier tokens of a query's own chunk (Llama 4)."""
+    """The earlier tokens of a query's own chunk (Llama 4). In an encoder, all the tokens of that chunk."""
+    if each.mode == "encode":
+        side = each.queries.clamp(max=chunk)
+        one = shape(side, side, False)
+        return [Operator("chunk", one._replace(groups=one.groups * ceil_div(each.queries, chunk)))]
     if each.mode == "decode":
         # Past the first chunk, users stand anywhere in theirs. Contexts that are powers of two would see one key.
         seen = mean_keys(each, torch.inf)

@@ -43,11 +43,17 @@ def variation_of(designs: Designs) -> Tensor:
     return torch.expm1(tail_deviation(designs) ** 2) if has_long_tails(designs) else designs["length_spread"] ** 2 / 3
 
 
-def lengths_of(designs: Designs, trace: RequestTrace | None, *, users_wait: bool) -> Lengths:
+def lengths_of(designs: Designs, trace: RequestTrace | None, image_tokens: Size, *, users_wait: bool) -> Lengths:
     """In a static batch all requests are alike."""
     prompt = designs["input_tokens"]
     if trace:
-        return _of_trace(trace)
+        text = _of_trace(trace)
+        assert text.longest_tokens is not None
+        return text._replace(
+            pairs=text.pairs + image_tokens * (prompt - image_tokens / 2),
+            decoded_prompt_tokens=text.decoded_prompt_tokens + image_tokens,
+            longest_tokens=text.longest_tokens + image_tokens,
+        )
     if not users_wait:
         return Lengths(prompt**2 / 2, prompt)
     fresh, variation = new_prompt_tokens(designs), variation_of(designs)

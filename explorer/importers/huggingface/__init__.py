@@ -13,10 +13,12 @@ from archmodels.workloads.decoder import decoder_workload
 from archmodels.workloads.encoder import BERT_TOKENS, encoder_workload
 from archmodels.workloads.operators import Workload
 from archmodels.workloads.t5 import T5_TOKENS, t5_workload
+from archmodels.workloads.vision import Tower
 from explorer.importers.huggingface import encoders
 from explorer.importers.huggingface.config import DEFAULTS, Config
 from explorer.importers.huggingface.decoders import DECODERS
 from explorer.importers.huggingface.quantization import Quantization
+from explorer.importers.huggingface.towers import tower_of
 from explorer.importers.huggingface.unread_keys import foreign_keys, unread_keys
 from explorer.importers.imported import Imported, as_imported
 from explorer.inputs.errors import InputError, refusal
@@ -48,8 +50,9 @@ STATE_TYPES = {"float32": "fp32", "bfloat16": "bf16", "float16": "fp16"}
 def config_workload(keys: Mapping[str, Any], place: str, beside: Path | None = None) -> Imported:
     notes = []
     nested = next((key for key in NESTED if isinstance(keys.get(key), dict)), None)
-    if nested or "vision_config" in keys:
-        notes.append("only its language model is costed, and no part that reads images or sound.")
+    is_multimodal = bool(nested) or "vision_config" in keys
+    if is_multimodal:
+        notes.append("only its language model is costed, and no part that reads sound, or images unless that is set.")
     outer = keys
     if nested:
         place_of_keys = f"{place}, {nested} of {keys.get('model_type', 'the model')}"
@@ -62,7 +65,7 @@ def config_workload(keys: Mapping[str, Any], place: str, beside: Path | None = N
         notes.append(f"it does not give {', '.join(absent)}, so the defaults of {model_type} are used.")
     quantized = Quantization({**keys, **outer}, model_type, place, beside)
     config.read.update(["expert_dtype"] * bool(quantized.method))
-    workload = _workload(config, "" if nested else ending, quantized, place)
+    workload = _workload(config, "" if nested else ending, quantized, place, outer if is_multimodal else None)
     if unread_keys(config):
         _read_for_every_kind_of_layer(config)
     if unread := unread_keys(config)[:MAX_KEYS_SHOWN]:
@@ -104,7 +107,9 @@ def _architecture(keys: Mapping[str, Any], place: str) -> tuple[str, str]:
     )
 
 
-def _workload(config: Config, ending: str, quantized: Quantization, name: str) -> Workload:
+def _workload(
+    config: Config, ending: str, quantized: Quantization, name: str, multimodal: Mapping[str, Any] | None
+) -> Workload:
     summary = f"A Hugging Face {config.model_type} config."
     defaults: dict[str, Value] = {}
 
@@ -123,7 +128,8 @@ def _workload(config: Config, ending: str, quantized: Quantization, name: str) -
             if str(state_type) not in STATE_TYPES:
                 raise config.wrong("mamba_ssm_dtype", f"one of {', '.join(STATE_TYPES)}")
             defaults[STATE_DTYPE.name] = STATE_TYPES[state_type]
-        return decoder_workload(name, summary, model, **defaults | quantized.defaults)
+        tower = _tower_or_cause(multimodal, config, model.width) if multimodal else None
+        return decoder_workload(name, summary, model, tower, **defaults | quantized.defaults)
     tokens = 0
     if config.model_type in ("t5", "mt5"):
         model, decoder = encoders.t5(replace(config, classes=0) if ending == "Model" else config)
@@ -140,6 +146,14 @@ def _workload(config: Config, ending: str, quantized: Quantization, name: str) -
         model, defaults = replace(model, last=head(heads)), defaults | {"input_tokens": BERT_TOKENS}
     model = quantized.applied(model)
     return encoder_workload(name, summary, model, tokens, **_without_cache(defaults | quantized.defaults))
+
+
+def _tower_or_cause(keys: Mapping[str, Any], language: Config, width: int) -> Tower | str:
+    """Text is served whatever is wrong with the tower."""
+    try:
+        return tower_of(keys, replace(language, read=set()), width)
+    except InputError as error:
+        return str(error)
 
 
 def _without_cache(defaults: Mapping[str, Value]) -> dict[str, Value]:

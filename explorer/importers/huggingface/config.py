@@ -36,6 +36,7 @@ SPELLINGS = {
 }
 # Every plan is a choice of head split, stages and expert groups, so those three are bounded more tightly.
 LIMITS = {"num_hidden_layers": 512, "num_decoder_layers": 512, "num_attention_heads": 1024, "num_experts": 2048}
+LIMITS["depth"] = LIMITS["num_hidden_layers"]  # of a vision tower
 MAX_SIZE = 2**22
 OPTIONAL_PARTS = {"gemma4_text": ("num_experts",)}  # that a class knows and has no default for
 CORE_SIZES = ("hidden_size", "num_hidden_layers", "num_attention_heads")

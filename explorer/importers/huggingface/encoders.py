@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from archmodels.workloads.encoder import bert_stem, encoder_layer
 from archmodels.workloads.layers.attention import CrossAttention, OutputProjection, gqa
-from archmodels.workloads.layers.ends import EndNorm, Patches, PositionBias, Projection, TokenEmbedding, decoder_ends
+from archmodels.workloads.layers.ends import EndNorm, Patches, Projection, TokenEmbedding, Vectors, decoder_ends
 from archmodels.workloads.layers.kind import Layer
 from archmodels.workloads.layers.residual import residual_layer
 from archmodels.workloads.model import Model
@@ -84,7 +84,7 @@ def t5(config: Config) -> tuple[Model, Model]:
     )
     attention, bias = (
         gqa(heads, heads, head_dim, rotary=False),
-        PositionBias(config.size("relative_attention_num_buckets") * heads),
+        Vectors(config.size("relative_attention_num_buckets") * heads),
     )
     first = (TokenEmbedding(vocabulary, width), bias)
     encoder = Model(width, (residual_layer(attention, feed_forward),) * depth, first, (EndNorm("final_norm"),))

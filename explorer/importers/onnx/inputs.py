@@ -16,7 +16,7 @@ LENGTH_NAMES = re.compile(r".*(seq|len|token|time|frame|height|width).*|[mtslhw]
 RESERVED = {"name", "label", "weight", "device", "compile", "calibration", "breakdown", "workload"}
 RESERVED |= {"design_id", "preset", "family", "meets_constraints"}
 SHARED_KNOBS = {"m", "n", "k", "heads", "kv_heads", "head_dim", "input_tokens", "output_tokens", "image_size"}
-SHARED_KNOBS |= {"frames", "frame_height", "frame_width"}
+SHARED_KNOBS |= {"frames", "frame_height", "frame_width", "images"}
 MAX_KNOBS = 64
 # The places where an operator takes weights.
 WEIGHT_PLACES = {

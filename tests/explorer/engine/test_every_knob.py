@@ -103,7 +103,7 @@ KINDS = {tuple(workload.knobs): name for name, workload in reversed(WORKLOADS.it
 def test_each_knob_of_a_workload(workload):
     knobs, preset = WORKLOADS[workload].knobs, "tpu-7x" if workload in ("dlrm", "embedding") else "b200-node"
     cases = [{"chips": 2, "interaction": "cross"}, TRAINED] if "phase" in knobs else [{"chips": 2}]
-    cases += [PIPELINED] * workload.startswith(("bert", "resnet"))
+    cases += [PIPELINED] * workload.startswith(("bert", "resnet", "wan"))
     if WORKLOADS[workload].is_language_model:
         short = SPLIT | {"input_tokens": 64, "batch": 16}
         spread = {"expert_parallel": 2, "data_parallel": 1} if "expert_skew" in knobs else {}

@@ -42,6 +42,10 @@ def test_a_sum_counts_each_weight_as_runs(tmp_path):
         "samples_per_s": (500 * 4 + 3 + 20 * c.batch) / seconds,
         "tokens_per_s": tokens / (seconds - 20 * c.latency_s),
         "energy_per_token_j": (joules - 20 * c.energy_j) / tokens,
+        "usd_per_million_samples": sum(
+            runs * each.batch * each.usd_per_million_samples for runs, each in ((500, a), (3, b), (20, c))
+        )
+        / (500 * 4 + 3 + 20 * c.batch),
         "ttft_s": b.ttft_s,
         "a_latency_s": a.latency_s,
     }
