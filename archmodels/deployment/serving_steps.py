@@ -124,13 +124,15 @@ class Replica(NamedTuple):
                 counts[stage] = decodes.number
                 continue
             size = torch.ceil((one if stage == "pass" else full) / depth)
-            pieces = ceil_div(size, prompt.round())
-            queries = ceil_div(size, pieces)
+            # A step ends where its room does, within a prompt. On average it runs only a share of these.
+            queries = size.minimum(prompt.round())
+            pieces = ceil_div(size, queries)
             context = torch.floor(position - queries / 2 + TINY).clamp(min=0)  # the mean
             rows = size if mixed is None else size + mixed
             # A lone prompt lies in one group, but the experts that it uses lie in all.
             sharers = groups if stage == "burst" else (size + groups * (rows - size)) / rows
-            works.append(self._work(stage, StepShape(mixed, pieces, queries, context), sharers, rows))
+            shape = StepShape(mixed, pieces, queries, context, size / (pieces * queries))
+            works.append(self._work(stage, shape, sharers, rows))
             counts[stage], tokens[stage] = depth, one if stage == "pass" else full * self.filled_groups
         work = works[0]._replace(
             operators=[operator for part in works for operator in part.operators],

@@ -14,6 +14,7 @@ class StepShape(NamedTuple):
     prompts: Tensor | None = None  # pieces of prompts
     queries: Tensor | None = None  # tokens of each piece
     context: Tensor | None = None  # tokens cached before it
+    fill: Tensor | None = None  # the share of those pieces that it has room for
 
 
 class Platform(NamedTuple):

@@ -25,7 +25,7 @@ def forward_in_context(model: Model, designs: Designs, own: Assignment, batch: l
         return model.forward(designs, own, batch) + gathers
     shard = Shard(model, designs, own, batch)
     exchanges = [
-        sent._replace(repeats=len(group.layers), layer_group=group)
+        sent._replace(repeats=len(group.layers) * each.share, layer_group=group)
         for group in model.groups
         for each in batch
         for sent in _exchanges(shard, group, each, chips)
@@ -43,7 +43,7 @@ def _gathers_of_cache(model: Model, designs: Designs, own: Assignment, batch: li
             if each.context is not None:
                 size_bytes = _cached_bytes(shard, cache, each.number, each.context, 1.0)
                 is_cut = (cache_pieces(own.cache_cut, own.head_shards, cache.heads) > 1) & (each.context > 0)
-                times = len(group.layers) * is_cut.to(size_bytes.dtype)
+                times = len(group.layers) * each.share * is_cut.to(size_bytes.dtype)
                 sent.append(Transfer("gather_cache", "all-gather", "cache", size_bytes, times, layer_group=group))
     return sent
 

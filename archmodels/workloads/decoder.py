@@ -163,8 +163,9 @@ def _build(
     prefills, decodes = [prefill] * (phase != "decode"), [decode] * (phase in ("serve", "decode"))
     if step := own.step:
         decodes = [] if step.decodes is None else [decode._replace(number=step.decodes)]
-        pieces, queries = step.prompts, step.queries
-        prefills = [] if pieces is None or queries is None else [Sequences("prefill", pieces, queries, step.context)]
+        prefills = []
+        if step.prompts is not None and step.queries is not None:
+            prefills = [Sequences("prefill", step.prompts, step.queries, step.context, fill=step.fill)]
     is_one_step = bool(step and prefills)
 
     def forward(which: Model, batch: list[Sequences]) -> list[Op]:

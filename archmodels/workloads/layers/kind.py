@@ -31,10 +31,15 @@ class Sequences(NamedTuple):
     context: Tensor | None = None  # tokens cached before them, or in an encoder those on other chips; else None
     steps: Tensor | None = None  # a decode step is the mean of this many, as the context grows
     source: Tensor | None = None  # tokens of each on another model's side: an encoder's, or a projector's results
+    fill: Tensor | None = None  # the share of them that a server's step has room for, on average
 
     @property
     def rows(self) -> Tensor:
-        return self.number * self.queries
+        return self.number * self.queries if self.fill is None else (self.number * self.queries * self.fill).round()
+
+    @property
+    def share(self) -> Size:
+        return 1.0 if self.fill is None else self.fill
 
     @property
     def caches(self) -> bool:
@@ -61,9 +66,13 @@ class Shard(Shapes):
 
     def for_each(self, operators: Callable[[Sequences], list[Op]]) -> list[Op]:
         """For work that depends on a sequence's own length, and so cannot be done for a mixed batch at once."""
+
+        def of(each: Sequences) -> list[Op]:
+            return operators(each) if each.fill is None else repeated(operators(each._replace(fill=None)), each.fill)
+
         if len(self.batch) == 1:
-            return operators(self.batch[0])
-        return [op._replace(name=f"{each.mode}_{op.name}") for each in self.batch for op in operators(each)]
+            return of(self.batch[0])
+        return [op._replace(name=f"{each.mode}_{op.name}") for each in self.batch for op in of(each)]
 
     def window(self, own: int) -> Tensor | None:
         """The most tokens that a layer with this window sees, or None where it sees all."""

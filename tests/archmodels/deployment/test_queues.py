@@ -41,6 +41,14 @@ def test_a_cached_prefix_spares_prefill_and_a_small_chunk_delays_the_first_token
     assert explorer.evaluate("h100", "llama-3-8b", prefix_tokens=9000, **knobs).reason[0] == "prefix"
 
 
+def test_a_full_step_holds_its_chunk_whether_or_not_the_prompts_divide_it():
+    # Four prompts of 2,048 tokens fill a chunk of 8,192. With one token fewer in each, a fifth begins.
+    knobs = {"serving": "disaggregated", "prefill_preset": "tpu-v5p", "batch": 64}
+    rows = rows_of("h100", "llama-3-8b", input_tokens=[2048, 2047, 2048], prefix_tokens=[0, 0, 1], **knobs)
+    for name in ("energy_j", "latency_s"):
+        assert rows[name][1:].tolist() == pytest.approx([rows[name][0]] * 2, rel=0.002)
+
+
 def test_users_in_step_wait_for_each_other_where_decodes_pause():
     knobs = {"serving": "continuous", "software": "sglang", "batch": 128, "requests_per_user": 100, **CHAT}
     in_step, spread = rows_of("h100", "llama-3-8b", length_spread=[0, 0.3], **knobs).ttft_s
