@@ -8,7 +8,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import torch
 from torch import Tensor
@@ -26,13 +26,15 @@ OFFERED_PAIRS, COSTED_PAIRS = 1 << 16, 1 << 13  # at once, which bounds torch's 
 REMEMBERED_CALLS, REMEMBERED_DESIGNS = 8, 1024  # of one function; with more designs, no two calls are alike
 
 _WANTED: ContextVar[Tensor | None] = ContextVar("wanted", default=None)  # the designs that are still in a loop
-_CALLS: ContextVar[dict[object, deque[tuple[object, "_Tree"]]] | None] = ContextVar("calls", default=None)
+_Calls: TypeAlias = dict[object, deque[tuple[object, "_Tree"]]]  # by function: the arguments' values, and the result
+_CALLS: ContextVar[_Calls | None] = ContextVar("calls", default=None)
 
 
 @contextmanager
 def remembering() -> Iterator[None]:
     """Within this, torch does not repeat a recent `call`. A search of a few designs comes back to the same points."""
-    with holding(_CALLS, defaultdict(lambda: deque(maxlen=REMEMBERED_CALLS))):
+    calls: _Calls = defaultdict(lambda: deque(maxlen=REMEMBERED_CALLS))
+    with holding(_CALLS, calls):
         yield
 
 
