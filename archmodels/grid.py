@@ -1,9 +1,10 @@
 """Figures that were worked out beforehand on a regular grid, and are read between its points."""
 
+import math
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -12,16 +13,22 @@ from torch import Tensor
 class Grid:
     values: NDArray[np.float64]  # [figures, *points of each axis]
 
-    def at(self, *places: Tensor) -> Tensor:
+    def at(self, *places: Tensor | int) -> Tensor:
         """[figures, 1 or D]. A place counts an axis's points from 0, and beyond an end it is that end."""
-        corners, weights, stride = [places[0].new_zeros(1)], [places[0].new_ones(1)], 1
-        for place, points in reversed(list(zip(places, self.values.shape[1:], strict=True))):
-            if points > 1:
-                within = place.nan_to_num(0.0).clamp(0, points - 1)
-                below = within.floor().clamp(max=points - 2)
-                corners = [corner + (below + up) * stride for corner in corners for up in (0, 1)]
-                weights = [weight * share for weight in weights for share in (1 - (within - below), within - below)]
-            stride *= points
-        index, shares = (torch.stack(torch.broadcast_tensors(*each)) for each in (corners, weights))
-        table = index.new_tensor(self.values.reshape(len(self.values), -1))
-        return (table[:, index.long()] * shares).sum(1)
+        like, (figures, *points) = next(place for place in places if isinstance(place, Tensor)), self.values.shape
+        strides = [math.prod(points[axis + 1 :]) for axis in range(len(points))]
+        first = sum(place * stride for place, stride in zip(places, strides, strict=True) if isinstance(place, int))
+        axes = [
+            (x, *rest)
+            for x, *rest in zip(places, points, strides, strict=True)
+            if isinstance(x, Tensor) and rest[0] > 1
+        ]
+        corners = np.array(list(product((0, 1), repeat=len(axes))))
+        index, weights = like.new_zeros(1), like.new_ones(1)
+        for (place, count, stride), is_above in zip(axes, corners.T, strict=True):
+            within = place.nan_to_num(0.0).clamp(0, count - 1)
+            below, above = within.floor().clamp(max=count - 2), like.new_tensor(is_above).unsqueeze(1)
+            index, weights = index + below * stride, weights * (1 - above + (2 * above - 1) * (within - below))
+        offsets = np.arange(figures)[:, None] * math.prod(points) + corners @ [stride for *_, stride in axes] + first
+        index = index + like.new_tensor(offsets).unsqueeze(2)
+        return (like.new_tensor(self.values.ravel())[index.long()] * weights).sum(1)

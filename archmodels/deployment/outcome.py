@@ -75,7 +75,7 @@ def cost_batch(family: Family, workload: Workload, problem: Problem, machine: Ma
     step = costed_step(pool_of(family, problem, machine, plan, held), machine, work, batches)
     run = deploy(problem.design, work, plan, batches, step.timeline, held)
     figures = {"requests": batch_of(problem.design.traffic)}
-    if workload.is_language_model and "pass" in work.stages and not work.trains:
+    if "prefix_tokens" in workload.knobs and "pass" in work.stages and not work.trains:
         traffic = problem.design.traffic
         figures["prefix_hit_rate"] = always_found(traffic).hit_tokens / traffic["input_tokens"]
     if work.trains:

@@ -55,7 +55,7 @@ def tiers_of(problem: Problem, plan: Plan, held: ChipMemory, sequences: Tensor) 
     # A window, like a recurrent state, does not grow. It is stored where a request ends, and at each further save.
     growth = (cache_bytes(2 * BEYOND_WINDOWS) - cache_bytes(BEYOND_WINDOWS)) / BEYOND_WINDOWS
     window, state = (cache_bytes(tokens) - growth * tokens).clamp(min=0), state_bytes(work.held)
-    interval = traffic.get("state_save_tokens", sequences.new_zeros(1))
+    interval = traffic.get("state_save_tokens", sequences.new_zeros(1)) * bool(work.lengths.trace)
     prompt = traffic["input_tokens"]
     kept_tokens = (
         new_prompt_tokens(traffic) if work.lengths.trace else traffic["prefix_tokens"] - shared_tokens(traffic)

@@ -20,9 +20,9 @@ BANDS = len(surges.BAND_EDGES) - 1
 class Shape(NamedTuple):
     """Of a request's work."""
 
-    attention: Tensor  # the share of its prompt's work that grows with the square of its length
-    length: Tensor  # the share of its decodes' work that grows with its length
-    decode: Tensor  # the share of its decodes in all of it
+    attention: Tensor | int = 0  # the share of its prompt's work that grows with the square of its length
+    length: Tensor | int = 0  # the share of its decodes' work that grows with its length
+    decode: Tensor | int = 0  # the share of its decodes in all of it
 
 
 class Stretch(NamedTuple):
@@ -57,7 +57,7 @@ class SurgeTables(NamedTuple):
         places = shape.attention, shape.length, shape.decode * (surges.DECODE_SHARES - 1), load * (surges.LOADS - 1)
         return self._tables.sojourn.at(*self._stream(replicas), *places).exp() * work_s
 
-    def stretch(self, decode: Tensor, load: Tensor, gaps: Tensor) -> Stretch:
+    def stretch(self, decode: Tensor | int, load: Tensor, gaps: Tensor) -> Stretch:
         """`gaps` is that fixed time, in mean gaps between requests."""
         load = load.clamp(max=surges.FULLEST_LOAD)
         places = decode * (surges.STRETCH_DECODE_SHARES - 1), load * (surges.STRETCH_LOADS - 1), _span(gaps)

@@ -155,9 +155,9 @@ class _Load(NamedTuple):
         if deployment.sharing == "apart":
             longer_s = _crowding(deployment).attend_s * TAIL_DEVIATIONS * (tails.prompt_variation * crowd).sqrt()
             return deployment.decode_s(self.sequences(decoding.by_band_s[-1])) + CONTEXT_SHARE * longer_s
-        base_s, nothing = crowded_s + decoding.overhead_s * (crowd - 1) / steps, 0 * self.per_s
+        base_s = crowded_s + decoding.overhead_s * (crowd - 1) / steps
         load = self.per_s * (decoding.stolen_s - decoding.overhead_s)
-        step_s = base_s * self.tables.stretch(nothing, load, self.per_s * base_s * steps).p99
+        step_s = base_s * self.tables.stretch(0, load, self.per_s * base_s * steps).p99
         # In a full replica it meets the prompts that replace others, and those of a burst that fills the slots.
         few, full_s = (steps * self.tables.lengths.short_share).clamp(min=1), deployment.decode_s(self.most)
         met, filling = self.most * few / steps, self.per_s * decoding.stolen_s * self.most
@@ -176,21 +176,21 @@ class _Load(NamedTuple):
     def through_stations_s(self, decoding: _Decoding) -> Tensor:
         """By band, if a slot is always free. The last row is the 99th percentile."""
         (own, *links), sharing, decode_s, *_ = self.deployment
-        requests, mixes, nothing = self.requests, sharing == "mixed", 0 * self.per_s
+        requests, mixes = self.requests, sharing == "mixed"
         count = self.sequences(decoding.step_s)
         plain_s = decode_s(count)
 
-        def through_s(station: Station, attention: Tensor, beside_s: Size) -> Tensor:
+        def through_s(station: Station, shape: Shape, beside_s: Size) -> Tensor:
             work_s = _full_s(station, requests, beside_s)[1]
-            return self.tables.sojourn_s(work_s, self.per_s, Shape(attention, nothing, nothing), station.replicas)
+            return self.tables.sojourn_s(work_s, self.per_s, shape, station.replicas)
 
         own_s, (chunk_s, work_s) = (
-            through_s(own, self.attention, plain_s * mixes),
+            through_s(own, Shape(self.attention), plain_s * mixes),
             _full_s(own, requests, plain_s * mixes),
         )
         if mixes:  # a backlog fills the decodes, whose steps then slow it
             busy = torch.maximum(count - 1 + mean_of(own_s) / work_s, self.sequences(decoding.by_band_s[IN_BURST]))
-            own_s = through_s(own, self.attention, decode_s(busy.minimum(self.most)))
+            own_s = through_s(own, Shape(self.attention), decode_s(busy.minimum(self.most)))
         # Its last step has a whole fixed time, and takes in some of the prompts behind it.
         fixed_s = (own.fixed_s + plain_s * mixes) * (1 - work_s / chunk_s).clamp(min=0.5)
         own_s = own_s + fixed_s + soft_min(JOINING_SHARE * (own_s - work_s).clamp(min=0), chunk_s / 2)
@@ -199,7 +199,7 @@ class _Load(NamedTuple):
         own_s = own_s.maximum(own.launch_s) + UNDER_WAY_SHARE * under_way_s
         for link in links:  # in a row of queues the longest rules the wait
             sent_s = _full_s(link, requests)[1] * (own_s / mean_of(own_s)).clamp(max=1)
-            own_s = torch.maximum(own_s + sent_s, through_s(link, nothing, 0.0) + work_s)
+            own_s = torch.maximum(own_s + sent_s, through_s(link, Shape(), 0.0) + work_s)
         return own_s
 
     def into_slot_s(self, decoding: _Decoding) -> Tensor:

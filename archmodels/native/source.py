@@ -158,6 +158,7 @@ class _Writer:
         self.declarations: list[str] = []
         self.lines: list[str] = []
         self._offsets: dict[Node, int] = {}
+        self._lookup_tables: dict[bytes, int] = {}
         self._numbers: dict[Routine, int] = {}
 
     def routine(self, routine: Routine) -> int:
@@ -200,7 +201,7 @@ class _Writer:
             yield from self._driver(node)
         elif node.operation == "lookup":
             row = f" + row * {node.detail.shape[1]}" * (len(node.detail) > 1)
-            table = f"wide + {self._table(node.detail.flatten().tolist())}{row}"
+            table = f"wide + {self._lookup_table(node.detail)}{row}"
             yield f"look_up({self.arrays.block(node)}, {table}, {self.arrays.block(node.operands[0])}, live);"
         elif node.operation == "store":
             address = f"outputs + ({node.detail} + row) * designs + start"
@@ -289,6 +290,12 @@ class _Writer:
             self._offsets[node] = self._table(node.detail.T.flatten().tolist(), node.narrow)
         row = f" + row * {len(node.detail)}" * (node.rows > 1)
         return f"{'narrows' if node.narrow else 'wide'}[{self._offsets[node]}{row}{' + candidate' * node.by_candidate}]"
+
+    def _lookup_table(self, numbers: NDArray[np.float64]) -> int:
+        """A large one is read in several places."""
+        if (key := numbers.tobytes()) not in self._lookup_tables:
+            self._lookup_tables[key] = self._table(numbers.flatten().tolist())
+        return self._lookup_tables[key]
 
     def _table(self, numbers: Sequence[float], narrow: bool = False) -> int:
         table = self.narrow if narrow else self.wide

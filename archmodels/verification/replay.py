@@ -71,6 +71,7 @@ def _drawn(queue: Queue) -> Iterator[Asked]:
             fresh, later = means * random.lognormal(-(deviation**2) / 2, deviation, 2)
         else:
             fresh, later = means * random.uniform(1 - spread, 1 + spread, 2)
+        fresh, later = float(fresh), float(later)
         is_spared = random.random() * (prefix - shared) <= spared - shared
         yield sizes.asked(prefix + fresh, later, prefix if is_spared else shared, shared)
 

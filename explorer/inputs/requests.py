@@ -1,9 +1,9 @@
 """A `requests` file: when each request came, how long it was, and perhaps the ids of its prompt's blocks."""
 
-import json
 import re
-from array import array
-from collections.abc import Iterable, Sequence
+from bisect import bisect_left
+from codecs import BOM_UTF8
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
@@ -12,10 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json as pa_json
 from numpy.typing import NDArray
 
 from archmodels.workloads.knobs import INPUT_TOKENS, OUTPUT_TOKENS
-from archmodels.workloads.requests.reuse import MAX_BLOCKS, prefixes_of
+from archmodels.workloads.requests.reuse import MAX_BLOCKS, numbered, prefixes_of
 from archmodels.workloads.requests.trace import RequestTrace
 from explorer.inputs import parquet
 from explorer.inputs.delimited import MAX_ROWS_ABOVE_HEADER, check_columns, column_names, read_rows, read_table
@@ -24,7 +26,7 @@ from explorer.inputs.paths import file_hash
 from explorer.inputs.sheet import GROUPED, MAX_CHARACTERS_SHOWN, Sheet
 
 MAX_REQUESTS = 4_000_000
-MAX_TABLE_BYTES, MAX_JSON_BYTES, MAX_LINE_BYTES = 200_000_000, 1_000_000_000, 10_000_000
+MAX_TABLE_BYTES, MAX_JSON_BYTES, JSON_BYTES_AT_ONCE = 200_000_000, 1_000_000_000, 4_000_000
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 BLOCK_TOKENS = (512, *(2**power for power in range(14)))  # Mooncake's first
 HASHES, BARE = "hash_ids", "timestamp"  # the second names no unit
@@ -41,6 +43,7 @@ NAMES = {
         *("response_tokens", "num_decode_tokens", "osl", "output"),
     ),
 }
+NOT_IDS = f"{HASHES} is not a list of whole numbers, such as [0, 1, 2]."
 YEAR_2001_S = 1e9  # after 1970: a timestamp from then on shows its unit by its size
 
 
@@ -51,25 +54,39 @@ class _Columns(NamedTuple):
 
 
 class _Hashes:
-    """All requests' ids in one array, since a list for each would take eight times the memory."""
+    """All requests' ids in one array. Pages that it does not fill take no memory."""
 
     def __init__(self) -> None:
-        self.ids, self.counts = array("q"), array("q")
+        self._ids, self.filled = np.empty(MAX_BLOCKS, dtype=np.int64), 0
+        self.counts: list[NDArray[np.int64]] = []
 
-    def add(self, ids: Any) -> None:
-        """Raises ValueError with the cause."""
-        before = len(self.ids)
-        try:
-            try:
-                self.ids.fromlist(ids)
-            except OverflowError:  # hashes of 64 bits or more
-                self.ids.fromlist([each % 2**63 for each in ids])
-        except TypeError:
-            shown = str(ids)[:MAX_CHARACTERS_SHOWN]
-            raise ValueError(f"{HASHES} = {shown} is not a list of whole numbers, such as [0, 1, 2].") from None
-        self.counts.append(len(self.ids) - before)
-        if len(self.ids) > MAX_BLOCKS:
-            raise ValueError(f"the trace passes the limit of {MAX_BLOCKS:,} {HASHES} here. Keep a part of it.")
+    def add(self, sheet: Sheet, lists: pa.ChunkedArray) -> None:
+        if pa.types.is_string(lists.type) or pa.types.is_large_string(lists.type):
+            lists = pa.chunked_array([_listed(sheet, lists.to_pylist())])
+        is_list = pa.types.is_list(lists.type) or pa.types.is_large_list(lists.type)
+        ids = pc.list_flatten(lists).to_numpy() if is_list else lists.drop_null().to_numpy()
+        if len(ids) and not (is_list and ids.dtype.kind in "iuf"):
+            raise sheet.refuse(pc.index(lists.is_valid(), True).as_py(), NOT_IDS)
+        if self.filled + len(ids) > MAX_BLOCKS:
+            raise refusal(str(sheet.path), f"is past the limit of {MAX_BLOCKS:,} {HASHES}. Keep a part of it.")
+        # Hashes of 64 bits arrive as floats, which still tell them apart.
+        self._ids[self.filled : self.filled + len(ids)] = ids % (2**53 - 111) if ids.dtype.kind == "f" else ids
+        self.filled += len(ids)
+        counts = pc.list_value_length(lists).fill_null(0).to_numpy() if is_list else np.zeros(len(lists))
+        self.counts.append(counts.astype(np.int64))
+
+    def taken(self) -> NDArray[np.int64]:
+        ids, self._ids = self._ids[: self.filled], np.empty(0, dtype=np.int64)
+        return ids
+
+
+def _listed(sheet: Sheet, cells: list[str | None]) -> pa.Array:
+    for position, cell in enumerate(cells):
+        if not re.fullmatch(r"\[?[-\d\s,;]*\]?", cell or ""):
+            raise sheet.refuse(position, NOT_IDS)
+    return pa.array(
+        [[int(x) % 2**63 for x in re.findall(r"-?\d+", cell or "")] for cell in cells], pa.list_(pa.int64())
+    )
 
 
 def read_requests(path: Path) -> RequestTrace:
@@ -87,8 +104,8 @@ def _read(path: Path, digest: str) -> RequestTrace:
     # A request that failed is logged with no tokens, but its step was still run.
     inputs = sheet.whole_numbers(names.input, 0, int(INPUT_TOKENS.high)).clip(min=1)
     outputs = sheet.whole_numbers(names.output, 0, int(OUTPUT_TOKENS.high)).clip(min=1)
-    counts = np.frombuffer(hashes.counts, dtype=np.int64)
-    block_tokens = _block_tokens(sheet, counts, inputs) if hashes.ids else None
+    counts = np.concatenate(hashes.counts or [0 * inputs])
+    block_tokens = _block_tokens(sheet, counts, inputs) if hashes.filled else None
     times_s = _times_s(sheet, names, block_tokens)
     if len(times_s) < 2 or times_s.min() == times_s.max():
         raise refusal(str(path), "needs requests at two different times at least, or it has no rate.")
@@ -96,7 +113,7 @@ def _read(path: Path, digest: str) -> RequestTrace:
     order = np.argsort(times_s, kind="stable")
     inputs, outputs, prefixes = inputs[order], outputs[order], None
     if block_tokens:
-        prefixes = prefixes_of(np.frombuffer(hashes.ids, dtype=np.int64), counts, order, inputs, block_tokens)
+        prefixes = prefixes_of(*numbered(hashes.taken(), counts, order), inputs, block_tokens)
     return RequestTrace(digest, times_s[order] - times_s.min(), inputs, outputs, prefixes)
 
 
@@ -124,56 +141,47 @@ def _read_columns(path: Path) -> tuple[Sheet, _Columns, _Hashes]:
         sheet = read_table(path, _named(header), max_bytes=MAX_TABLE_BYTES)
         _check_count(path, len(sheet.cells))
     hashes = _Hashes()
-    for position, cell in enumerate(sheet.cells.get(HASHES, ())):
-        try:
-            hashes.add(_listed(cell))
-        except ValueError as fault:
-            raise sheet.refuse(position, str(fault)) from None
+    if HASHES in sheet.cells:
+        hashes.add(sheet, pa.Table.from_pandas(sheet.cells[[HASHES]], preserve_index=False)[HASHES])
     return sheet, _named(list(sheet.cells.columns)), hashes
 
 
-def _listed(cell: object) -> object:
-    if isinstance(cell, str) and re.fullmatch(r"\[?[-\d\s,;]*\]?", cell):
-        return [int(each) for each in re.findall(r"-?\d+", cell)]
-    return cell.tolist() if isinstance(cell, np.ndarray) else [] if cell is None else cell
-
-
 def _read_lines(path: Path) -> tuple[Sheet, _Columns, _Hashes]:
-    hashes, numbers, cells, names = _Hashes(), array("q"), list[object](), None
-    keys_of: dict[tuple[str, ...], list[str]] = {}  # by a line's own spellings
-    for number, record in _records(path):
-        if (keys := keys_of.get(own := tuple(record))) is None:
-            spelled = column_names(own, {})
-            names = names or _named(spelled)
-            check_columns(spelled, names, f"{path}, line {number}")
-            keys = keys_of[own] = [own[spelled.index(name)] if name in spelled else "" for name in (*names, HASHES)]
-        cells += record[keys[0]], record[keys[1]], record[keys[2]]
-        numbers.append(number)
-        try:
-            hashes.add(record.get(keys[3]) or [])
-        except ValueError as fault:
-            raise refusal(f"{path}, line {number}", str(fault)) from None
-        _check_count(path, len(numbers))
+    hashes, parts, names, before = _Hashes(), list[pd.DataFrame](), None, 0
+    with path.open("rb") as file:
+        while lines := file.readlines(JSON_BYTES_AT_ONCE):
+            filled = {before + n: line for n, line in enumerate(lines, start=1) if line.strip(BOM_UTF8 + b" \t\r\n")}
+            before += len(lines)
+            if filled:
+                table = _parsed(path, filled)
+                table = table.rename_columns(column_names(table.column_names, {}))
+                names = names or _named(table.column_names)
+                check_columns(table.column_names, names, f"{path}, line {next(iter(filled))}")
+                parts.append(table.select(names).to_pandas().set_axis(np.array(list(filled))))
+                lists = table[HASHES] if HASHES in table.column_names else pa.chunked_array([pa.nulls(len(table))])
+                hashes.add(Sheet(path, parts[-1], "line"), lists)
+                _check_count(path, sum(map(len, parts)))
     if names is None:
         raise refusal(str(path), f"is empty. Each line needs {BARE}, input_length and output_length.")
-    table = pd.DataFrame({name: cells[place::3] for place, name in enumerate(names)}, index=np.array(numbers))
-    return Sheet(path, table, "line"), names, hashes
+    return Sheet(path, pd.concat(parts), "line"), names, hashes
 
 
-def _records(path: Path) -> Iterable[tuple[int, dict[str, Any]]]:
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES), ""), start=1):
-            if line.isspace():
-                continue
-            try:
-                record = json.loads(line)
-            except (ValueError, RecursionError) as error:
-                record = getattr(error, "msg", "it is too long or too deep")
-            if not isinstance(record, dict):
-                cause = f" ({record})" if isinstance(record, str) else ""
-                way_out = "Give each request one line, in UTF-8, as in JSON Lines."
-                raise refusal(f"{path}, line {number}", f"is not one JSON object{cause}. {way_out}")
-            yield number, record
+def _parsed(path: Path, lines: dict[int, bytes]) -> pa.Table:
+    """`lines` are by their numbers. Arrow names no line, so a fault is found as the first with which they fail."""
+
+    def attempt(count: int) -> pa.Table | str:
+        text = b"".join(islice(lines.values(), count))
+        try:
+            table = pa_json.read_json(pa.py_buffer(text), pa_json.ReadOptions(use_threads=False, block_size=len(text)))
+        except pa.ArrowException as error:
+            return re.sub(r"^JSON parse error: |\.? in row \d+$", "", str(error))
+        return table if len(table) == count else "it does not hold exactly one"
+
+    if not isinstance(table := attempt(len(lines)), str):
+        return table
+    good = bisect_left(range(1, len(lines)), True, key=lambda count: isinstance(attempt(count), str))
+    cause = f"is not a JSON object like those before it ({attempt(good + 1)})"
+    raise refusal(f"{path}, line {list(lines)[good]}", f"{cause}. Give each request one line, in UTF-8.")
 
 
 def _block_tokens(sheet: Sheet, counts: NDArray[np.int64], inputs: NDArray[np.int64]) -> int:

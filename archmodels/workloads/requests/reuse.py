@@ -16,7 +16,7 @@ Small = NDArray[np.int32]
 
 PLACE_BITS = 26  # an id's other 38 bits share a sort key with its place
 MAX_BLOCKS = 1 << PLACE_BITS
-AT_ONCE = 1 << 20  # blocks, which bounds the memory
+AT_ONCE = 1 << 18  # blocks, which bounds the memory
 SIZES_PER_OCTAVE = 16
 SAVE_BLOCKS = (1, 2, 4, 8, 16, 32, 64, 128, MAX_BLOCKS)  # between saved states; with the last, none but the usual ones
 SHARED_BY = 0.02  # of all requests: a block that more of them use is a shared prompt, and not one conversation's
@@ -43,32 +43,33 @@ class Prefixes(NamedTuple):
     conversation: Whole  # of each request, numbered in the order in which they begin
 
 
-def prefixes_of(hashes: Whole, counts: Whole, order: Whole, input_tokens: Whole, block_tokens: int) -> Prefixes:
-    """`hashes` and `counts` are as in the file, and `order` sorts its requests by time. The hashes are overwritten."""
-    starts = np.concatenate([[0], np.cumsum(counts[order])])
-    ids, earlier = _numbered(hashes, counts, starts[np.argsort(order)], starts)
-    runs = _runs(earlier, starts, input_tokens // block_tokens)
-    del earlier
+def prefixes_of(ids: Small, earlier: Small, starts: Whole, input_tokens: Whole, block_tokens: int) -> Prefixes:
+    """The first three are as `numbered` gives them."""
+    runs, count = _runs(earlier, starts, input_tokens // block_tokens), len(input_tokens)
     uses = np.zeros(int(ids.max()) + 1, dtype=np.int32)
     for start in range(0, len(ids), AT_ONCE):
         np.add.at(uses, ids[start : start + AT_ONCE], np.int32(1))
-    is_shared = (uses > max(SHARED_BY * len(order), 16))[ids]
+    is_shared = (uses > max(SHARED_BY * count, 16))[ids]
     shared = np.diff(np.searchsorted(np.flatnonzero(is_shared), starts))
     first_own = starts[:-1] + shared
-    keys = np.where(first_own < starts[1:], ids[first_own.clip(max=len(ids) - 1)], -1 - np.arange(len(order)))
+    keys = np.where(first_own < starts[1:], ids[first_own.clip(max=len(ids) - 1)], -1 - np.arange(count))
     _, begins, which = np.unique(keys, return_index=True, return_inverse=True)
     return Prefixes(block_tokens, ids, starts, runs, shared, np.argsort(np.argsort(begins))[which])
 
 
-def _numbered(keys: Whole, counts: Whole, moved_to: Whole, starts: Whole) -> tuple[Small, Small]:
-    """For each block in the order of time: its number, and the request that used it last, or -1."""
-    ends = np.cumsum(counts)
+def numbered(keys: Whole, counts: Whole, order: Whole) -> tuple[Small, Small, Whole]:
+    """In the order of time: each block's number, the request that used it last or -1, and where each request starts.
+
+    `keys` are the blocks' hashes, and are overwritten. They and `counts` are as in the file, which `order` sorts.
+    """
+    starts, ends = np.concatenate([[0], np.cumsum(counts[order])]), np.cumsum(counts)
+    moved_by = starts[np.argsort(order)] - ends + counts
     for start in range(0, len(keys), AT_ONCE):
         part = keys[start : start + AT_ONCE]
         places = np.arange(start, start + len(part))
         request = np.searchsorted(ends, places, side="right")
         part ^= part >> 32  # two of a million large hashes may still meet, which no figure shows
-        part[:] = (part << PLACE_BITS) | (places + (moved_to - ends + counts)[request])
+        part[:] = (part << PLACE_BITS) | (places + moved_by[request])
     keys.sort()
     ids, earlier = np.empty(len(keys), dtype=np.int32), np.full(len(keys), -1, dtype=np.int32)
     ids[keys[0] & (MAX_BLOCKS - 1)] = last = 0
@@ -78,7 +79,7 @@ def _numbered(keys: Whole, counts: Whole, moved_to: Whole, starts: Whole) -> tup
         ids[places[1:]] = numbers = last + np.cumsum(~is_again)
         earlier[places[1:][is_again]] = np.searchsorted(starts, places[:-1][is_again], side="right") - 1
         last = int(numbers[-1])
-    return ids, earlier
+    return ids, earlier, starts
 
 
 def _runs(earlier: Small, starts: Whole, whole_blocks: Whole) -> Runs:

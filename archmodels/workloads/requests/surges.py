@@ -13,6 +13,7 @@ import torch
 from numpy.typing import NDArray
 
 from archmodels.grid import Grid
+from archmodels.workloads.requests.reuse import Whole
 from archmodels.workloads.requests.trace import RequestTrace
 
 Numbers = NDArray[np.float64]
@@ -29,9 +30,10 @@ USUAL_ATTENTION, USUAL_LENGTH = (
 DONE_AHEAD = 0.7
 SHORTEST_GAPS, GAPS_FACTOR, SPANS = 1 / 64, 4.0, 9  # spans of time, in mean gaps between requests
 REPLICAS = (1, 2, 4, 16, 256)
-BURSTS, DEVIATIONS = (1, 2, 4, 16, 256), (0.0, 0.55, 1.1, 1.65)  # the mean size of one; of a length's logarithm
+BURSTS, DEVIATIONS = (1, 3, 12, 64), (0.0, 0.55, 1.1, 1.65)  # the mean size of one; of a length's logarithm
 MOST_REQUESTS, EXCERPTS = 1 << 15, 16  # a longer trace is tabulated from so many of its requests, in so many parts
-SAMPLES = 1024  # requests whose decodes are followed
+MOST_RANKED, SAMPLES = 1 << 14, 1024  # requests whose waits are sorted into bands, and whose decodes are followed
+DRAWN = 1 << 14  # requests, where there is no trace
 NEAR = 1e-3  # of a request's mean work: no time is told from 0 below it
 
 
@@ -61,13 +63,14 @@ class Surges(NamedTuple):
     crowd: Grid  # by span: the others that come within half of it of a request, over those of Poisson arrivals
 
 
-def _free_time(times: Numbers, work: Numbers, loads: Numbers) -> tuple[Numbers, Numbers]:
-    """[loads, requests]: the idle time before each arrival, and how long that request stays, after a lap."""
-    done = np.cumsum(work)
-    spare = times - loads[:, None] * (done - work)
-    idle = np.maximum.accumulate(spare, axis=1)
-    np.maximum(idle, idle[:, -1:] - len(times) * (1 - loads[:, None]), out=idle)
-    return idle, idle - spare + loads[:, None] * work
+def _free_time(times: Numbers, work: Numbers, loads: Numbers, kept: slice | Whole) -> tuple[Numbers, Numbers]:
+    """[loads, requests]: the idle time before each arrival, and how long those that are `kept` stay, after a lap."""
+    spare = -loads[:, None] * (np.cumsum(work) - work)
+    spare += times
+    own = spare[:, kept].copy()
+    np.maximum(spare[:, 0], spare.max(axis=1) - len(times) * (1 - loads), out=spare[:, 0])
+    idle = np.maximum.accumulate(spare, axis=1, out=spare)
+    return idle, idle[:, kept] - own + np.multiply.outer(loads, work[kept])
 
 
 def _bands(values: Numbers) -> Numbers:
@@ -88,7 +91,10 @@ def _sojourns(stream: Stream) -> Numbers:
 
     @cache
     def of(*shares: float) -> Numbers:
-        return _bands(_free_time(times, stream.work(*shares), loads)[1]) / loads
+        return (
+            _bands(_free_time(times, stream.work(*shares), loads, slice(None, None, 1 + len(times) // MOST_RANKED))[1])
+            / loads
+        )
 
     decodes = np.linspace(0, 1, DECODE_SHARES).tolist()
     found = [of(x * (z < 1), y * (z > 0), z) for x, y, z in product((0.0, 1.0), (0.0, 1.0), decodes)]
@@ -113,9 +119,12 @@ def _stretches(stream: Stream) -> Numbers:
     prompt, found = stream.work(USUAL_ATTENTION, USUAL_LENGTH, 0), []
     for decode in np.linspace(0, 1, STRETCH_DECODE_SHARES):
         work = stream.work(USUAL_ATTENTION, USUAL_LENGTH, decode)
-        (idle, stays), prompts_stay = _free_time(times, work, loads), _free_time(times, prompt, loads * (1 - decode))[1]
+        (idle, stays), prompts_stay = (
+            _free_time(times, work, loads, chosen),
+            _free_time(times, prompt, loads * (1 - decode), chosen)[1],
+        )
         done, own_decode = np.concatenate([[0], np.cumsum(work)]), (work - prompt * (1 - decode))[chosen]
-        for load, before, stay, least in zip(loads, idle, stays[:, chosen], prompts_stay[:, chosen], strict=True):
+        for load, before, stay, least in zip(loads, idle, stays, prompts_stay, strict=True):
             first = times[chosen] + least + DONE_AHEAD * (stay - load * own_decode - least)
             wanted = before[chosen] + needed
             laps = np.floor((wanted - before[0]) / (count * (1 - load)))
@@ -181,7 +190,7 @@ def of_trace(trace: RequestTrace) -> Surges:
 def of_knobs() -> Surges:
     """Lognormal lengths in geometric bursts. Each column holds evenly spaced quantiles in a seeded order."""
     random = np.random.default_rng(0)
-    chance, gap, prompt, output = ((random.permutation(MOST_REQUESTS) + 0.5) / MOST_REQUESTS for _ in range(4))
+    chance, gap, prompt, output = ((random.permutation(DRAWN) + 0.5) / DRAWN for _ in range(4))
 
     def stream(burst: float, deviation: float) -> Stream:
         tokens, steps = (np.exp(deviation * torch.special.ndtri(torch.tensor(x)).numpy()) for x in (prompt, output))
