@@ -48,8 +48,8 @@ class SurgeTables(NamedTuple):
         if self.lengths.trace:
             found = (traffic["input_tokens"] - self.requests.prompt_tokens) / traffic["prefix_tokens"].clamp(min=1)
             return _place(shares, surges.REPLICAS), found
-        deviation = torch.log1p(self.requests.tails.prompt_variation).sqrt()
-        return _place(burst_requests(traffic, shares), surges.BURSTS), deviation / surges.DEVIATIONS[1]
+        by_variance = _place(1 + self.requests.tails.prompt_variation, [math.exp(each) for each in surges.VARIANCES])
+        return _place(burst_requests(traffic, shares), surges.BURSTS), by_variance
 
     def sojourn_s(self, work_s: Tensor, per_s: Tensor, shape: Shape, replicas: Size = 1.0) -> Tensor:
         """In a queue of each replica. The last row is the 99th percentile."""

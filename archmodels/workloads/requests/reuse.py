@@ -142,7 +142,7 @@ def found_by_size(prefixes: Prefixes, input_tokens: Whole) -> NDArray[np.float64
 
         def beyond(places: Whole, foot: Whole) -> NDArray[np.float64]:
             slope, base = (np.bincount(places, w, len(sizes) + 1)[:-1].cumsum() for w in (slopes, slopes * foot))
-            return sizes * slope - base
+            return np.asarray(sizes * slope - base)
 
         return (beyond(first, runs.beneath) - beyond(last, runs.beneath + blocks)) / count
 
@@ -152,4 +152,4 @@ def found_by_size(prefixes: Prefixes, input_tokens: Whole) -> NDArray[np.float64
         low, high = (np.minimum(x * each, input_tokens[runs.request]) * 1.0 for x in (runs.depth, runs.depth + blocks))
         last = np.searchsorted(sizes, runs.beneath + blocks)
         curves.append([ramps(high - low, blocks, last), ramps((high**2 - low**2) / 2, blocks, last)])
-    return np.maximum(np.array(curves).swapaxes(0, 1), 0.0)
+    return np.array(curves, dtype=np.float64).swapaxes(0, 1).clip(min=0)

@@ -21,16 +21,15 @@ Numbers = NDArray[np.float64]
 BAND_EDGES = (0, 0.2, 0.4, 0.6, 0.75, 0.85, 0.92, 0.97, 1)  # a table has the mean of each band, and the 99th percentile
 LOADS, STRETCH_LOADS, FULLEST_LOAD = 26, 13, 0.995  # evenly from 0
 DECODE_SHARES, STRETCH_DECODE_SHARES = 5, 3  # of all the work, evenly from 0 to 1
-USUAL_ATTENTION, USUAL_LENGTH = (
-    0.25,
-    0.5,
-)  # shares of a prompt's work and of a decode's, in the table that has no axes for them
+# The table of stretches has no axes for the shape of the work. Half of a decode's grows with its length, and a token's
+# attention takes as long as all else at so many keys, as in a dense model of 8 billion parameters.
+USUAL_LENGTH, EVEN_KEYS, USUAL_KEYS = 0.5, 27_000, 2000
 # Of the decode work that a request finds in the queue, the share that its own decodes do not meet. Requests share their
 # steps, and this queue runs them in turn.
 DONE_AHEAD = 0.7
 SHORTEST_GAPS, GAPS_FACTOR, SPANS = 1 / 64, 4.0, 9  # spans of time, in mean gaps between requests
 REPLICAS = (1, 2, 4, 16, 256)
-BURSTS, DEVIATIONS = (1, 3, 12, 64), (0.0, 0.55, 1.1, 1.65)  # the mean size of one; of a length's logarithm
+BURSTS, VARIANCES = (1, 3, 12, 64), (0.0, 0.6, 1.2, 2.4)  # the mean size of one; of a length's logarithm
 MOST_REQUESTS, EXCERPTS = 1 << 15, 16  # a longer trace is tabulated from so many of its requests, in so many parts
 MOST_RANKED, SAMPLES = 1 << 14, 1024  # requests whose waits are sorted into bands, and whose decodes are followed
 DRAWN = 1 << 14  # requests, where there is no trace
@@ -105,20 +104,21 @@ def _spans() -> Numbers:
     return SHORTEST_GAPS * GAPS_FACTOR ** np.arange(SPANS)
 
 
-def _stretches(stream: Stream) -> Numbers:
+def _stretches(stream: Stream, keys: float = USUAL_KEYS) -> Numbers:
     """[2 x bands + 1, decode, loads, spans]. A request ends once the queue has been idle for its steps' fixed time.
 
     The first bands are of decode steps. The second are of requests, if each had the mean one's steps. The last row is
-    the 99th percentile of requests.
+    the 99th percentile of requests. The mean prompt token attends to so many `keys`.
     """
     times, count, loads = np.cumsum(stream.gaps), len(stream.gaps), _loads(STRETCH_LOADS)
     places = (np.arange(SAMPLES) + 0.5) / SAMPLES
     weights = np.cumsum(stream.steps), np.arange(1, count + 1), np.cumsum(stream.steps > 1e-6)
     chosen = np.array([np.searchsorted(each, places * each[-1]) for each in weights])
     needed = _spans()[:, None, None] * np.array([stream.steps[chosen[0]], places * 0 + 1, stream.steps[chosen[2]]])
-    prompt, found = stream.work(USUAL_ATTENTION, USUAL_LENGTH, 0), []
+    attention = keys / (keys + EVEN_KEYS)
+    prompt, found = stream.work(attention, USUAL_LENGTH, 0), []
     for decode in np.linspace(0, 1, STRETCH_DECODE_SHARES):
-        work = stream.work(USUAL_ATTENTION, USUAL_LENGTH, decode)
+        work = stream.work(attention, USUAL_LENGTH, decode)
         (idle, stays), prompts_stay = (
             _free_time(times, work, loads, chosen),
             _free_time(times, prompt, loads * (1 - decode), chosen)[1],
@@ -179,10 +179,16 @@ def of_trace(trace: RequestTrace) -> Surges:
         return fine if len(whole.gaps) <= MOST_REQUESTS else np.maximum(fine, _slow_backlogs(whole))
 
     shares = (0.0, 1.0) if trace.prefixes else (0.0,)
-    usual = [[_excerpts(_stream_of(trace, replicas, 0.5))] for replicas in REPLICAS]
+    usual = [_excerpts(_stream_of(trace, replicas, 0.5)) for replicas in REPLICAS]
     return Surges(
         _grid([[sojourns(replicas, share) for share in shares] for replicas in REPLICAS]),
-        *(_grid([[figure(each) for each in row] for row in usual]) for figure in (_stretches, _crowds)),
+        _grid(
+            [
+                [_stretches(each, float(np.average(trace.input_tokens, weights=trace.input_tokens)) / 2)]
+                for each in usual
+            ]
+        ),
+        _grid([[_crowds(each)] for each in usual]),
     )
 
 
@@ -190,13 +196,18 @@ def of_trace(trace: RequestTrace) -> Surges:
 def of_knobs() -> Surges:
     """Lognormal lengths in geometric bursts. Each column holds evenly spaced quantiles in a seeded order."""
     random = np.random.default_rng(0)
-    chance, gap, prompt, output = ((random.permutation(DRAWN) + 0.5) / DRAWN for _ in range(4))
 
-    def stream(burst: float, deviation: float) -> Stream:
-        tokens, steps = (np.exp(deviation * torch.special.ndtri(torch.tensor(x)).numpy()) for x in (prompt, output))
-        return Stream.of(-np.log(gap) * (chance <= 1 / burst), tokens, tokens**2, steps, steps * tokens)
+    def chances(count: int) -> Numbers:
+        return (random.permutation(count) + 0.5) / count
 
-    streams = [[stream(burst, deviation) for deviation in DEVIATIONS] for burst in BURSTS]
+    def gaps(burst: float) -> Numbers:
+        count = round(DRAWN / burst)
+        sizes = np.ceil(np.log(chances(count)) / np.log(max(1 - 1 / burst, 1e-300))).astype(int)
+        return np.bincount(np.cumsum(sizes) % DRAWN, -np.log(chances(count)), DRAWN)
+
+    normals = [torch.special.ndtri(torch.tensor(chances(DRAWN))).numpy() for _ in range(2)]
+    lengths = [[np.exp(variance**0.5 * each) for each in normals] for variance in VARIANCES]
+    streams = [[Stream.of(own, x, x**2, steps, steps * x) for x, steps in lengths] for own in map(gaps, BURSTS)]
     return Surges._make(
         _grid([[figure(each) for each in row] for row in streams]) for figure in (_sojourns, _stretches, _crowds)
     )
