@@ -50,7 +50,8 @@ def test_a_pass_spans_its_latency_on_every_family(tmp_path, preset):
     tracks, row, parts = timeline(tmp_path, preset, "resnet-50", dtype="int8")
     assert seconds(tracks["operator"]) == pytest.approx(row["latency_s"], abs=1e-9)
     for unit, time_s in parts["latency_by_unit_s"].items():
-        assert unit == "latency" or seconds(tracks[unit]) == pytest.approx(time_s, abs=1e-7)
+        track = row["memory_kind"] if unit == "hbm" else unit
+        assert unit == "latency" or seconds(tracks[track]) == pytest.approx(time_s, abs=1e-7)
 
 
 def test_a_static_batch_is_a_prefill_and_one_decode_step_through_every_layer(tmp_path):
