@@ -69,6 +69,14 @@ def test_a_lone_user_waits_for_the_tower_as_long_as_a_static_batch_does(serving)
 
 
 @needs_inputs
+def test_a_prefix_that_is_run_again_brings_no_more_images():
+    knobs = {"images": [0, 1], "input_tokens": [9216, 8192], "prefix_tokens": 8000, "requests_per_s": 0.02, "batch": 8}
+    found, missed = (explorer.evaluate("h100", QWEN, **knobs, software="ideal", think_s=s) for s in (1e-3, 1e5))
+    assert missed.prefix_hit_rate[1] < 0.05 < 0.8 < found.prefix_hit_rate[1]
+    assert np.diff(missed.ttft_s) == pytest.approx(np.diff(found.ttft_s), rel=0.25)
+
+
+@needs_inputs
 def test_images_add_to_every_prompt_of_a_trace(tmp_path):
     def served(added, images):
         lines = [f"{n},{(1200, 1350, 1500)[n % 3] + added},{20 + n % 7}" for n in range(60)]
