@@ -18,11 +18,8 @@ class Grid:
         like, (figures, *points) = next(place for place in places if isinstance(place, Tensor)), self.values.shape
         strides = [math.prod(points[axis + 1 :]) for axis in range(len(points))]
         first = sum(place * stride for place, stride in zip(places, strides, strict=True) if isinstance(place, int))
-        axes = [
-            (x, *rest)
-            for x, *rest in zip(places, points, strides, strict=True)
-            if isinstance(x, Tensor) and rest[0] > 1
-        ]
+        every = zip(places, points, strides, strict=True)
+        axes = [(place, count, stride) for place, count, stride in every if isinstance(place, Tensor) and count > 1]
         corners = np.array(list(product((0, 1), repeat=len(axes))))
         index, weights = like.new_zeros(1), like.new_ones(1)
         for (place, count, stride), is_above in zip(axes, corners.T, strict=True):

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from archmodels.deployment.stations import Requests
+from archmodels.grid import Grid
 from archmodels.knobs import Designs
-from archmodels.tensors import Size, total
+from archmodels.tensors import Size, fixed_value, total
 from archmodels.workloads.requests import surges
 from archmodels.workloads.requests.lengths import Lengths
 
@@ -25,14 +26,6 @@ class Shape(NamedTuple):
     decode: Tensor | int = 0  # the share of its decodes in all of it
 
 
-class Stretch(NamedTuple):
-    """A request's time in decode, over the fixed time of its steps."""
-
-    of_steps: Tensor
-    of_requests: Tensor  # if each had the mean one's steps
-    p99: Tensor  # [1 or D]
-
-
 class SurgeTables(NamedTuple):
     traffic: Designs
     lengths: Lengths
@@ -43,11 +36,11 @@ class SurgeTables(NamedTuple):
     def _tables(self) -> surges.Surges:
         return surges.of_trace(trace) if (trace := self.lengths.trace) else surges.of_knobs()
 
-    def _stream(self, replicas: Size) -> tuple[Tensor, Tensor]:
+    def _stream(self, replicas: Size) -> tuple[Tensor | int, Tensor]:
         traffic, shares = self.traffic, self.shares * replicas
         if self.lengths.trace:
             found = (traffic["input_tokens"] - self.requests.prompt_tokens) / traffic["prefix_tokens"].clamp(min=1)
-            return _place(shares, surges.REPLICAS), found
+            return 0 if fixed_value(shares) == 1 else _place(shares, surges.REPLICAS), found
         by_variance = _place(1 + self.requests.tails.prompt_variation, [math.exp(each) for each in surges.VARIANCES])
         return _place(burst_requests(traffic, shares), surges.BURSTS), by_variance
 
@@ -57,12 +50,22 @@ class SurgeTables(NamedTuple):
         places = shape.attention, shape.length, shape.decode * (surges.DECODE_SHARES - 1), load * (surges.LOADS - 1)
         return self._tables.sojourn.at(*self._stream(replicas), *places).exp() * work_s
 
-    def stretch(self, decode: Tensor | int, load: Tensor, gaps: Tensor) -> Stretch:
-        """`gaps` is that fixed time, in mean gaps between requests."""
+    def stretch(self, decode: Tensor, load: Tensor, gaps: Tensor) -> tuple[Tensor, Tensor]:
+        """A request's time in decode over its steps' fixed time, which is so many mean `gaps` between requests.
+
+        The first bands are of decode steps. The second are of requests, if each had the mean one's steps.
+        """
+        rows = self._stretch(self._tables.stretch, load, gaps, decode * (surges.STRETCH_DECODE_SHARES - 1))
+        return rows[:BANDS], rows[BANDS:]
+
+    def stretch_p99(self, load: Tensor, gaps: Tensor) -> Tensor:
+        """[1 or D]: the same by prompts alone, at the 99th percentile of requests."""
+        return self._stretch(self._tables.stretch_p99, load, gaps)[0]
+
+    def _stretch(self, table: Grid, load: Tensor, gaps: Tensor, *decode: Tensor) -> Tensor:
         load = load.clamp(max=surges.FULLEST_LOAD)
-        places = decode * (surges.STRETCH_DECODE_SHARES - 1), load * (surges.STRETCH_LOADS - 1), _span(gaps)
-        rows = self._tables.stretch.at(*self._stream(1.0), *places).exp() / (1 - load)
-        return Stretch(rows[:BANDS], rows[BANDS:-1], rows[-1])
+        places = *self._stream(1.0), *decode, load * (surges.STRETCH_LOADS - 1), _span(gaps)
+        return table.at(*places).exp() / (1 - load)
 
     def others_within(self, gaps: Tensor) -> Tensor:
         """[1 or D]: the requests that come in a time of so many mean gaps, about one of them."""

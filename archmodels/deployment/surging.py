@@ -138,7 +138,7 @@ class _Load(NamedTuple):
             work_s = (found[1] - steady_s + slope_s * steps).clamp(min=TINY)
             load = self.per_s * work_s / replicas
             stretch = self.tables.stretch(slope_s * steps / work_s, load, self.per_s * fixed_s * steps)
-            of_steps_s, by_band_s = ((fixed_s * each).maximum(decode_s(1.0)) for each in stretch[:2])
+            of_steps_s, by_band_s = ((fixed_s * each).maximum(decode_s(1.0)) for each in stretch)
             # No step is longer than a full one, and no request meets more others than there are slots.
             by_band_s = by_band_s.minimum(self.slowest_s)
             step_s = mean_of(of_steps_s.minimum(self.slowest_s if sharing == "apart" else longest_s))
@@ -157,7 +157,7 @@ class _Load(NamedTuple):
             return deployment.decode_s(self.sequences(decoding.by_band_s[-1])) + CONTEXT_SHARE * longer_s
         base_s = crowded_s + decoding.overhead_s * (crowd - 1) / steps
         load = self.per_s * (decoding.stolen_s - decoding.overhead_s)
-        step_s = base_s * self.tables.stretch(0, load, self.per_s * base_s * steps).p99
+        step_s = base_s * self.tables.stretch_p99(load, self.per_s * base_s * steps)
         # In a full replica it meets the prompts that replace others, and those of a burst that fills the slots.
         few, full_s = (steps * self.tables.lengths.short_share).clamp(min=1), deployment.decode_s(self.most)
         met, filling = self.most * few / steps, self.per_s * decoding.stolen_s * self.most

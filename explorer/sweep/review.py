@@ -17,7 +17,7 @@ from explorer.sweep.idle_knobs import given_in
 from explorer.sweep.space import Space
 
 OF_DECODE = ("tpot_s", "tpot_p99_s", "tokens_per_s_per_user")
-OF_PREFILL = ("ttft_s", "ttft_p99_s")
+OF_PREFILL = ("ttft_s", "ttft_p99_s", "prefix_hit_rate")
 NULL_IN_PHASE = {"prefill": OF_DECODE, "decode": OF_PREFILL, "train": (*OF_PREFILL, *OF_DECODE)}
 OF_SPARSE_CORES = ("tile_utilization", "channel_utilization")
 
@@ -97,6 +97,8 @@ def null_columns(space: Space, goals: Goals) -> dict[str, str]:
             nulls |= dict.fromkeys(names, f"phase is {phase}")
     if not isinstance(workload, Mix) and "train" not in _listed(space, "phase"):
         nulls["recomputed_share"] = "only training has it"
+    if not isinstance(workload, Mix) and "serve" not in _listed(space, "phase"):
+        nulls["prefix_cache_tokens"] = "only a server has it"
     if not workload.is_language_model:
         nulls |= {metric.name: f"{workload.name} is not a language model" for metric in LANGUAGE_MODELS}
     for member in workload.members if isinstance(workload, Mix) else ():

@@ -4,6 +4,7 @@ A stream of requests is run through one first-come, first-served queue at every 
 bursts at all time scales, the spread of its lengths and how the two go together. A design then only looks up its load.
 """
 
+from collections.abc import Callable
 from functools import cache, lru_cache
 from itertools import product
 from typing import NamedTuple
@@ -59,6 +60,7 @@ class Surges(NamedTuple):
 
     sojourn: Grid  # by attention, decode and load: the time until a request's work is done, in the mean one's work
     stretch: Grid  # by decode, load and span: its decodes' time over that span, times the share of time that is free
+    stretch_p99: Grid  # by load and span, where all the work is prompts
     crowd: Grid  # by span: the others that come within half of it of a request, over those of Poisson arrivals
 
 
@@ -142,8 +144,10 @@ def _crowds(stream: Stream) -> Numbers:
     return np.array([(2 * np.array(later) / spans).clip(min=0.25)])
 
 
-def _grid(by_stream: list[list[Numbers]]) -> Grid:
-    return Grid(np.log(np.moveaxis(np.array(by_stream, dtype=np.float64), 2, 0).clip(min=NEAR)))
+def _surges(*by_stream: list[list[Numbers]]) -> Surges:
+    """From the sojourns, the stretches and the crowds."""
+    sojourn, stretch, crowd = (np.log(np.moveaxis(np.array(x, np.float64), 2, 0).clip(min=NEAR)) for x in by_stream)
+    return Surges._make(Grid(np.ascontiguousarray(x)) for x in (sojourn, stretch[:-1], stretch[-1:, :, :, 0], crowd))
 
 
 def _stream_of(trace: RequestTrace, replicas: int, found_share: float) -> Stream:
@@ -180,15 +184,11 @@ def of_trace(trace: RequestTrace) -> Surges:
 
     shares = (0.0, 1.0) if trace.prefixes else (0.0,)
     usual = [_excerpts(_stream_of(trace, replicas, 0.5)) for replicas in REPLICAS]
-    return Surges(
-        _grid([[sojourns(replicas, share) for share in shares] for replicas in REPLICAS]),
-        _grid(
-            [
-                [_stretches(each, float(np.average(trace.input_tokens, weights=trace.input_tokens)) / 2)]
-                for each in usual
-            ]
-        ),
-        _grid([[_crowds(each)] for each in usual]),
+    keys = float(np.average(trace.input_tokens, weights=trace.input_tokens)) / 2
+    return _surges(
+        [[sojourns(replicas, share) for share in shares] for replicas in REPLICAS],
+        [[_stretches(each, keys)] for each in usual],
+        [[_crowds(each)] for each in usual],
     )
 
 
@@ -208,6 +208,5 @@ def of_knobs() -> Surges:
     normals = [torch.special.ndtri(torch.tensor(chances(DRAWN))).numpy() for _ in range(2)]
     lengths = [[np.exp(variance**0.5 * each) for each in normals] for variance in VARIANCES]
     streams = [[Stream.of(own, x, x**2, steps, steps * x) for x, steps in lengths] for own in map(gaps, BURSTS)]
-    return Surges._make(
-        _grid([[figure(each) for each in row] for row in streams]) for figure in (_sojourns, _stretches, _crowds)
-    )
+    figures: tuple[Callable[[Stream], Numbers], ...] = _sojourns, _stretches, _crowds
+    return _surges(*([[figure(each) for each in row] for row in streams] for figure in figures))
