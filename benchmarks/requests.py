@@ -21,11 +21,11 @@ LOADS = (0.3, 0.6, 0.85)  # of what a system can serve
 _GIVEN = {"pipeline_parallel": 1, "expert_parallel": 1}
 # None of these was in view when the closed form's constants were chosen.
 SYSTEMS: list[tuple[str, str, dict[str, object]]] = [
-    ("h200", "qwen3-32b", {"dtype": "fp8", "kv_dtype": "fp8", "software": "vllm", "kv_host_gib": 256}),
-    ("b200-node", "llama-3-70b", {"tensor_parallel": 4, "data_parallel": 2, "kv_flash_gib": 4000, **_GIVEN}),
-    ("b200-node", "qwen3-235b", {"dtype": "fp8", "tensor_parallel": 8, "software": "sglang", **_GIVEN}),
-    ("tpu-v5p", "llama-3-8b", {"chips": 4, "tensor_parallel": 4, **_GIVEN}),
-    ("b200", "llama-3-8b", {"serving": "disaggregated", "prefill_preset": "h200", "prefill_chips": 3, **_GIVEN}),
+    ("h100", "qwen3-32b", {"chips": 2, "tensor_parallel": 2, "dtype": "fp8", "kv_host_gib": 256, **_GIVEN}),
+    ("h200", "llama-2-70b", {"chips": 8, "tensor_parallel": 4, "kv_flash_gib": 4000, "software": "vllm", **_GIVEN}),
+    ("b200-node", "gpt-oss-120b", {"tensor_parallel": 2, "software": "sglang", **_GIVEN}),
+    ("ascend-910b", "llama-3-8b", {"chips": 4, "tensor_parallel": 4, **_GIVEN}),
+    ("h200", "llama-3-8b", {"serving": "disaggregated", "prefill_preset": "b200", "prefill_chips": 2, **_GIVEN}),
 ]
 READ = """
 import resource, sys, time, explorer

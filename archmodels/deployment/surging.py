@@ -19,7 +19,6 @@ from archmodels.workloads.requests.surges import FULLEST_LOAD
 
 ROUNDS = 3
 # Shares that no formula gives, which were read off the replay. They are the same for all traffic and all chips.
-STEADY_SHARE = 0.5  # of the steps' overhead, which does not surge: more prompts only fill the same steps
 JOINING_SHARE = 0.25  # of a prompt's wait: the work behind it that joins its last step
 UNDER_WAY_SHARE = 0.75  # of a step, that an arrival waits for. A long one is met more often than a short one
 FILLING_SHARE, STANDING_FACTOR = 0.7, 1.5  # of the free slots' work, and of the usual backlog, that the slots take in
@@ -69,6 +68,7 @@ class _Saturated(NamedTuple):
 
     sequences: Tensor
     request_s: Tensor  # of its time
+    stolen_s: Size = 0.0  # of that, what its prompt takes
 
 
 def _saturated(deployment: Deployment, requests: Requests) -> _Saturated:
@@ -81,7 +81,7 @@ def _saturated(deployment: Deployment, requests: Requests) -> _Saturated:
     plain_s = deployment.decode_s(sequences.clamp(min=1))
     _, stolen_s = _prompt_steps(own, requests, given_some(ending), plain_s * mixes, 1 / ending if mixes else torch.inf)
     least_s = _full_s(own, requests, plain_s * mixes)[1]
-    return _Saturated(sequences, torch.maximum(steps * plain_s / sequences + stolen_s, least_s))
+    return _Saturated(sequences, torch.maximum(steps * plain_s / sequences + stolen_s, least_s), stolen_s)
 
 
 def capacity_per_s(deployment: Deployment, requests: Requests) -> Tensor:
@@ -133,7 +133,8 @@ class _Load(NamedTuple):
             more = 1 + (self.most - count) / 4
             slope_s = ((decode_s(count + more) - decode_s(count)) / more).clamp(min=0)
             found = (nothing, nothing, nothing) if sharing == "apart" else prompts(last, count)
-            steady_s = STEADY_SHARE * found[2]
+            # A surge fills the steps, and so brings only the overhead that a full replica has.
+            steady_s = (found[1] - self.full.stolen_s).clamp(min=0).minimum(found[2])
             fixed_s = (decode_s(count) - slope_s * count).clamp(min=TINY) + steady_s * (count - 1) / steps
             work_s = (found[1] - steady_s + slope_s * steps).clamp(min=TINY)
             load = self.per_s * work_s / replicas

@@ -25,9 +25,6 @@ DECODE_SHARES, STRETCH_DECODE_SHARES = 5, 3  # of all the work, evenly from 0 to
 # The table of stretches has no axes for the shape of the work. Half of a decode's grows with its length, and a token's
 # attention takes as long as all else at so many keys, as in a dense model of 8 billion parameters.
 USUAL_LENGTH, EVEN_KEYS, USUAL_KEYS = 0.5, 27_000, 2000
-# Of the decode work that a request finds in the queue, the share that its own decodes do not meet. Requests share their
-# steps, and this queue runs them in turn.
-DONE_AHEAD = 0.7
 SHORTEST_GAPS, GAPS_FACTOR, SPANS = 1 / 64, 4.0, 9  # spans of time, in mean gaps between requests
 REPLICAS = (1, 2, 4, 16, 256)
 BURSTS, VARIANCES = (1, 3, 12, 64), (0.0, 0.6, 1.2, 2.4)  # the mean size of one; of a length's logarithm
@@ -121,13 +118,11 @@ def _stretches(stream: Stream, keys: float = USUAL_KEYS) -> Numbers:
     prompt, found = stream.work(attention, USUAL_LENGTH, 0), []
     for decode in np.linspace(0, 1, STRETCH_DECODE_SHARES):
         work = stream.work(attention, USUAL_LENGTH, decode)
-        (idle, stays), prompts_stay = (
-            _free_time(times, work, loads, chosen),
-            _free_time(times, prompt, loads * (1 - decode), chosen)[1],
-        )
+        idle, stays = _free_time(times, work, loads, chosen)
         done, own_decode = np.concatenate([[0], np.cumsum(work)]), (work - prompt * (1 - decode))[chosen]
-        for load, before, stay, least in zip(loads, idle, stays, prompts_stay, strict=True):
-            first = times[chosen] + least + DONE_AHEAD * (stay - load * own_decode - least)
+        for load, before, stay in zip(loads, idle, stays, strict=True):
+            # It meets all the decode work that comes after it, and so none of what came before.
+            first = times[chosen] + stay - load * own_decode
             wanted = before[chosen] + needed
             laps = np.floor((wanted - before[0]) / (count * (1 - load)))
             last = np.searchsorted(before, wanted - laps * count * (1 - load), side="right")
