@@ -12,7 +12,7 @@ from archmodels import native
 from archmodels.combinators import call
 from archmodels.deployment.outcome import planned_work
 from archmodels.deployment.rates import unit_costs
-from archmodels.deployment.serving import Queue, queue_of
+from archmodels.deployment.serving_queue import Queue, queue_of
 from archmodels.knobs import AUTO_CODE, UNSET, Designs
 from archmodels.metrics import METRICS, SPEC_SHEET
 from archmodels.native.errors import MixesDesigns

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from archmodels.deployment.serving import Queue
+from archmodels.deployment.serving_queue import Queue
 from archmodels.deployment.serving_steps import Replica, Steps
 from archmodels.step.layout import Layout
 from archmodels.step.ping_pong import Relay

@@ -9,7 +9,7 @@ import numpy as np
 
 from archmodels.deployment.prefix_cache import MOST_WRITING, always_found, rerunning
 from archmodels.deployment.queueing import Deployment
-from archmodels.deployment.serving import Queue
+from archmodels.deployment.serving_queue import Queue
 from archmodels.deployment.surge_tables import burst_requests
 from archmodels.verification.lru import found_tokens
 from archmodels.verification.serving import SIMULATED_REQUESTS, Asked, Observed, Simulation, simulate
