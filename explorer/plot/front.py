@@ -118,7 +118,11 @@ def front_figure(
         paint, shade_key = _shades(figure, Scale.fit(shade, units.get(shade, ""), telling), telling)
         for points, rows in shaded:
             points["colour"] = paint(rows.iloc[points.index])
-    in_colour = ["preset"] if by_system else split_by if colour_groups else []
+    if by_system and front["preset"].nunique() == 1:  # the next column then says which system it is
+        split_by = [each for each in split_by if each != "preset"]
+    in_colour = (
+        (["preset"] if "preset" in split_by else split_by[:1]) if by_system else split_by if colour_groups else []
+    )
     for name, columns in (("hue", in_colour), ("tag", [each for each in split_by if each not in in_colour])):
         best[name] = _group_names(front.iloc[best.index], columns) if len(best) else []
     grey = bool(in_colour) or "colour" in best
