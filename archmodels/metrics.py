@@ -32,7 +32,7 @@ SHARED_REASONS = {
     "longest_request": Reason("the longest request's cache does not fit beside the model", "tokens"),
     "overload": Reason("requests_per_s is more than the system can serve", "1/s"),
     **{time: Reason(f"{time}_s is above max_{time}_s", "s") for time in LIMITED_TIMES},
-    "prefix": Reason("prefix_tokens is more than input_tokens", "tokens"),
+    "prefix": Reason("prefix_tokens is more than input_tokens, or less than shared_prefix_tokens", "tokens"),
     "accepted_length": Reason("accepted_length is not between 1 and draft_tokens + 1", "tokens"),
     "plan_chips": Reason("the plan's degrees multiply to more chips than there are", "chips"),
     "heads": Reason("tensor_parallel does not divide the query heads", "heads"),

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from archmodels.combinators import where
 from archmodels.deployment.stations import TAIL_SHARE, TINY, Requests, Station, Tails
 from archmodels.knobs import Designs
 from archmodels.physical.cache_tiers import FLASH_J_PER_BYTE, HOST_J_PER_BYTE, tier_bytes_per_s
@@ -24,23 +25,24 @@ MOST_WRITING = 0.5  # of a tier's time. What it cannot write in that time, it do
 
 
 class Tiers(NamedTuple):
-    """Of one replica. Each tier takes what the one above it drops."""
+    """Of one replica. The quicker of the host's memory and flash takes what the chips drop, and the other the rest."""
 
     chip_tokens: Tensor
-    host_tokens: Tensor
-    flash_tokens: Tensor
-    host_s: Tensor  # to load a token, over the ports of one expert group, as is the next
-    flash_s: Tensor
+    near_tokens: Tensor
+    far_tokens: Tensor
+    near_s: Tensor  # to load a token, over the ports of one expert group, as is the next
+    far_s: Tensor
+    near_j: Tensor  # to move a token, as is the next
+    far_j: Tensor
     groups: Tensor  # of experts, each with ports of its own
-    token_bytes: Tensor  # that are loaded
-    writing: Tensor  # the bytes that are stored for a token over those, since one saved state of many is loaded
+    writing: Tensor  # a token's bytes that are stored over those that are loaded, which have one state of many
     save_tokens: Tensor  # between the places from which a prompt can go on; 0 where those are the usual ends alone
     sequences: Tensor  # like the one that the mean decode step works on, that the chips have room for
     growing_share: Tensor  # of such a one's bytes, those that grow with its length
 
     @property
     def tokens(self) -> Tensor:
-        return self.chip_tokens + self.host_tokens + self.flash_tokens
+        return self.chip_tokens + self.near_tokens + self.far_tokens
 
 
 def tiers_of(problem: Problem, plan: Plan, held: ChipMemory, sequences: Tensor) -> Tiers:
@@ -73,16 +75,25 @@ def tiers_of(problem: Problem, plan: Plan, held: ChipMemory, sequences: Tensor) 
     on_chip = stored * cache_share + state * saves * state_share
     to_chip, stored = loaded * cache_share + state * loaded_saves * state_share, stored + state * saves
     loaded, groups = loaded + state * loaded_saves, plan.expert_parallel
-    host, flash = (design.chip[f"kv_{x}_gib"] * GIB * plan.chips / plan.data_parallel for x in ("host", "flash"))
+    host, flash = (
+        (
+            torch.floor(design.chip[f"kv_{tier}_gib"] * GIB * plan.chips / plan.data_parallel / stored),
+            to_chip / tier_bytes_per_s(design.chip, tier),
+            loaded * byte_j,
+        )
+        for tier, byte_j in (("host", HOST_J_PER_BYTE), ("flash", FLASH_J_PER_BYTE))
+    )
+    near, far = where(host[1] <= flash[1], (host, flash), (flash, host))
     own = sum(each.size_bytes - each.shared_bytes for each in caches) * cache_share + chip_state / sequences
     return Tiers(
         chip_tokens=torch.floor(room * groups / on_chip),
-        host_tokens=torch.floor(host / stored),
-        flash_tokens=torch.floor(flash / stored),
-        host_s=to_chip / tier_bytes_per_s(design.chip, "host"),
-        flash_s=to_chip / tier_bytes_per_s(design.chip, "flash"),
+        near_tokens=near[0],
+        far_tokens=far[0],
+        near_s=near[1],
+        far_s=far[1],
+        near_j=near[2],
+        far_j=far[2],
         groups=groups,
-        token_bytes=loaded,
         writing=stored / loaded,
         save_tokens=torch.where(window + state > 1, interval, 1.0),
         sequences=room * groups / own,
@@ -178,23 +189,22 @@ def rerunning(problem: Problem, station: Station) -> tuple[Tensor, Tensor]:
 def reuse_of(problem: Problem, tiers: Tiers, demand: Demand, station: Station) -> Reuse:
     """A prefix is loaded beside the chips' steps, if with the wait for the ports that is quicker than a rerun."""
     traffic, lengths, (token_s, pair_s) = problem.design.traffic, problem.work.lengths, rerunning(problem, station)
-    rooms = tiers.chip_tokens, tiers.chip_tokens + tiers.host_tokens, tiers.tokens
-    chip, host, flash = (_found(traffic, lengths, tiers, demand, room) for room in rooms)
+    rooms = tiers.chip_tokens, tiers.chip_tokens + tiers.near_tokens, tiers.tokens
+    chip, near, far = (_found(traffic, lengths, tiers, demand, room) for room in rooms)
     spared, per_s, loading_s, moved_j = chip, demand.per_s / tiers.groups, 0 * chip.tokens, 0 * chip.tokens
-    # The host is written whatever the chips drop, and flash only what it has no copy of.
-    for above, own, kept_above, room, each_s, byte_j in (
-        (chip, host, chip, tiers.host_tokens, tiers.host_s, HOST_J_PER_BYTE),
-        (host, flash, flash, tiers.flash_tokens, tiers.flash_s, FLASH_J_PER_BYTE),
+    for above, own, room, each_s, each_j in (
+        (chip, near, tiers.near_tokens, tiers.near_s, tiers.near_j),
+        (near, far, tiers.far_tokens, tiers.far_s, tiers.far_j),
     ):
         tokens, pairs = own.tokens - above.tokens, own.pairs - above.pairs
-        written = (traffic["input_tokens"] - kept_above.tokens) * tiers.writing * (room > 0)
+        written = (traffic["input_tokens"] - far.tokens) * tiers.writing * (room > 0)  # a token is written once
         kept, each_s = writes(written, each_s, per_s)
         load_s, rerun_s = (tokens * each_s).clamp(min=TINY), (tokens * token_s + pairs * pair_s).clamp(min=TINY)
         share = ((1 - load_s / rerun_s - per_s * loading_s) / (per_s * load_s)).clamp(min=0).minimum(kept)
         spared = Found(spared.tokens + share * tokens, spared.pairs + share * pairs)
         loading_s = loading_s + share * load_s
-        moved_j = moved_j + (share * tokens + kept * written) * tiers.token_bytes * byte_j
-    return Reuse(flash.tokens, spared, loading_s / (1 - per_s * loading_s).clamp(min=TINY), moved_j)
+        moved_j = moved_j + (share * tokens + kept * written) * each_j
+    return Reuse(far.tokens, spared, loading_s / (1 - per_s * loading_s).clamp(min=TINY), moved_j)
 
 
 def after_reuse(stations: Sequence[Station], costed: Requests, real: Requests, load_s: Tensor) -> list[Station]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from archmodels.deployment.stations import Requests
+from archmodels.deployment.stations import TINY, Requests
 from archmodels.grid import Grid
 from archmodels.knobs import Designs
 from archmodels.tensors import Size, fixed_value, total
@@ -63,13 +63,13 @@ class SurgeTables(NamedTuple):
         return self._stretch(self._tables.stretch_p99, load, gaps)[0]
 
     def _stretch(self, table: Grid, load: Tensor, gaps: Tensor, *decode: Tensor) -> Tensor:
-        load = load.clamp(max=surges.FULLEST_LOAD)
-        places = *self._stream(1.0), *decode, load * (surges.STRETCH_LOADS - 1), _span(gaps)
+        span, load = _span(gaps / load.clamp(min=TINY**2)), load.clamp(max=surges.FULLEST_LOAD)
+        places = *self._stream(1.0), *decode, load * (surges.STRETCH_LOADS - 1), span
         return table.at(*places).exp() / (1 - load)
 
     def others_within(self, gaps: Tensor) -> Tensor:
         """[1 or D]: the requests that come in a time of so many mean gaps, about one of them."""
-        gaps = gaps.clamp(min=surges.SHORTEST_GAPS)
+        gaps = gaps.clamp(min=surges.SHORTEST_SPAN)
         return self._tables.crowd.at(*self._stream(1.0), _span(gaps))[0].exp() * gaps
 
 
@@ -88,5 +88,5 @@ def _place(value: Tensor, points: Sequence[float]) -> Tensor:
     return total([(torch.log(value / low) / math.log(high / low)).clamp(0, 1) for low, high in pairwise(points)])
 
 
-def _span(gaps: Tensor) -> Tensor:
-    return torch.log(gaps / surges.SHORTEST_GAPS) / math.log(surges.GAPS_FACTOR)
+def _span(length: Tensor) -> Tensor:
+    return torch.log(length / surges.SHORTEST_SPAN) / math.log(surges.SPAN_FACTOR)

@@ -51,6 +51,9 @@ class Pool(NamedTuple):
         problem, chips = self.problem, self.design.plan.chips
         if self.machine is None and self.kind.prefix != FFN:
             held = problem.holding(chips.new_ones(1)) if problem.queue == "prefill_pool" else problem
+            if problem.queue and (longest := problem.work.lengths.longest_tokens) is not None:
+                alike = torch.ceil(longest / problem.work.held_tokens / self.design.stack["cache_share"])
+                held = held.holding(held.design.traffic["batch"].maximum(alike))
             return Plans(held, chips, fewest_replicas=True)
         return self.plans_on(self.machine.chips if self.machine else chips)
 

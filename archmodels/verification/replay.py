@@ -131,17 +131,26 @@ def _through_the_caches(
     found = np.array(found_tokens(trace.prefixes, inputs.tolist(), sizes, replicas, float(tiers.save_tokens)))
     token_s, pair_s = map(float, rerunning(queue.replica.problem, queue.stations()[0]))
     loaders, rates = replicas * int(tiers.groups), []
-    for size, free_token_s, above in ((sizes[1], tiers.host_s, found[:, 0]), (sizes[2], tiers.flash_s, found[:, 2])):
-        busy = (size > 0) * (inputs - above).sum() * float(tiers.writing * free_token_s) / loaders / times_s[-1]
+    for size, free_token_s in ((sizes[1], tiers.near_s), (sizes[2], tiers.far_s)):
+        busy = (size > 0) * (inputs - found[:, -1]).sum() * float(tiers.writing * free_token_s) / loaders / times_s[-1]
         rates.append((float(free_token_s) / (1 - min(busy, MOST_WRITING)), MOST_WRITING / max(busy, MOST_WRITING)))
-    free_s, luck = defaultdict[int, float](float), np.random.default_rng(4).random(len(times_s))
-    for n, (time_s, (own, *lower)) in enumerate(zip(times_s.tolist(), found.tolist(), strict=True)):
-        ready_s, low = max(free_s[lanes[n] % loaders], time_s), own
+
+    def run_s(low: float, high: float) -> float:
+        return (high - low) * (token_s + pair_s * (high + low) / 2)
+
+    # When each one's ports, and its chips, will be through with what they have been given.
+    ports_s, chips_s = defaultdict[int, float](float), defaultdict[int, float](float)
+    luck = np.random.default_rng(4).random(len(times_s))
+    for n, (time_s, tokens, (own, *lower)) in enumerate(
+        zip(times_s.tolist(), inputs.tolist(), found.tolist(), strict=True)
+    ):
+        loader, low, ready_s = lanes[n] % loaders, own, time_s
         for high, (each_s, kept) in zip(lower, rates, strict=True):
-            rerun_s = (high - low) * (token_s + pair_s * (high + low) / 2)
-            if luck[lanes[n]] < kept and ready_s + (high - low) * each_s < time_s + waits_s[n] + rerun_s:
-                own, ready_s = own + high - low, ready_s + (high - low) * each_s
-                free_s[lanes[n] % loaders], waits_s[n] = ready_s, ready_s - time_s
+            loaded_s = max(ports_s[loader], time_s) + (high - low) * each_s
+            is_quicker = loaded_s < max(chips_s[loader], ready_s) + run_s(low, high)
+            if luck[lanes[n]] < kept and is_quicker and (high - low) * each_s < run_s(low, high):
+                own, ports_s[loader] = own + high - low, (ready_s := loaded_s)
             low = high
-        spared[n] = own
+        spared[n], waits_s[n] = own, ready_s - time_s
+        chips_s[loader] = max(chips_s[loader], time_s) + run_s(own, tokens)
     return spared, waits_s, int(found[:, -1].sum())

@@ -35,8 +35,8 @@ PROBES: Mapping[str, tuple[str, Mapping[str, Value]]] = {
 }
 # The KV cache's tiers are scanned on this alone: users whose prefixes outgrow each tier.
 PAUSES = "users who pause"
-PAUSING: dict[str, Value] = {"dtype": "int8", "batch": 2, "input_tokens": 4096, "prefix_tokens": 4000, "think_s": 1e6}
-PAUSING |= {"output_tokens": 4, "kv_host_gib": 4096.0, "kv_flash_gib": 65536.0}
+PAUSING: dict[str, Value] = {"dtype": "int8", "batch": 2, "input_tokens": 4096, "prefix_tokens": 4000, "think_s": 1e3}
+PAUSING |= {"output_tokens": 4, "kv_host_gib": 256.0, "kv_flash_gib": 2048.0}
 ALONE: dict[str, Value] = {"software": "ideal", "chips": 1}
 FACTORS = np.geomspace(0.25, 4, 17)
 LEAST_GAIN, LEAST_LOSS = 0.01, 0.02  # in time or in energy

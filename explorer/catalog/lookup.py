@@ -64,6 +64,9 @@ def find_knob(name: str, *owners: Preset | Workload, place: str = "") -> Knob:
     for owner in owners:
         if owner.name in WORKLOADS and name in WORKLOADS[owner.name].knobs:
             raise refusal(place, f"{name} has no part beside this trace or tables file, which sets it. Leave it out.")
+        if name in ("images", "image_size") and isinstance(owner, Workload) and owner.is_language_model:
+            cause = f"{owner.name} has no vision tower. Give a Hugging Face config.json that has a vision_config."
+            raise refusal(place, f"{name} cannot be: {cause}")
     names = " with ".join(owner.name for owner in owners)
     listings = ", or ".join(f"archsweep knobs {owner.name}" for owner in owners)
     figures = (figure for owner in owners if isinstance(owner, Preset) for figure in owner.figures)

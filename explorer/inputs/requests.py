@@ -4,7 +4,7 @@ import re
 from bisect import bisect_left
 from codecs import BOM_UTF8
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -44,6 +44,7 @@ NAMES = {
     ),
 }
 NOT_IDS = f"{HASHES} is not a list of whole numbers, such as [0, 1, 2]."
+FLOATS = pa.list_(pa.float64())
 YEAR_2001_S = 1e9  # after 1970: a timestamp from then on shows its unit by its size
 
 
@@ -65,12 +66,11 @@ class _Hashes:
             lists = pa.chunked_array([_listed(sheet, lists.to_pylist())])
         is_list = pa.types.is_list(lists.type) or pa.types.is_large_list(lists.type)
         ids = pc.list_flatten(lists).to_numpy() if is_list else lists.drop_null().to_numpy()
-        if len(ids) and not (is_list and ids.dtype.kind in "iuf"):
+        if len(ids) and not (is_list and ids.dtype.kind in "iu"):
             raise sheet.refuse(pc.index(lists.is_valid(), True).as_py(), NOT_IDS)
         if self.filled + len(ids) > MAX_BLOCKS:
             raise refusal(str(sheet.path), f"is past the limit of {MAX_BLOCKS:,} {HASHES}. Keep a part of it.")
-        # Hashes of 64 bits arrive as floats, which still tell them apart.
-        self._ids[self.filled : self.filled + len(ids)] = ids % (2**53 - 111) if ids.dtype.kind == "f" else ids
+        self._ids[self.filled : self.filled + len(ids)] = ids
         self.filled += len(ids)
         counts = pc.list_value_length(lists).fill_null(0).to_numpy() if is_list else np.zeros(len(lists))
         self.counts.append(counts.astype(np.int64))
@@ -171,8 +171,16 @@ def _parsed(path: Path, lines: dict[int, bytes]) -> pa.Table:
 
     def attempt(count: int) -> pa.Table | str:
         text = b"".join(islice(lines.values(), count))
+        read = partial(pa_json.read_json, read_options=pa_json.ReadOptions(use_threads=False, block_size=len(text)))
         try:
-            table = pa_json.read_json(pa.py_buffer(text), pa_json.ReadOptions(use_threads=False, block_size=len(text)))
+            table = read(pa.py_buffer(text))
+            # Arrow takes whole numbers from 2**63 up for floats, which would make one of two close ids.
+            if wide := [
+                each.with_type(pa.list_(pa.uint64()))
+                for each in table.schema
+                if each.type == FLOATS and each.name.lower() == HASHES
+            ]:
+                table = read(pa.py_buffer(text), parse_options=pa_json.ParseOptions(pa.schema(wide)))
         except pa.ArrowException as error:
             return re.sub(r"^JSON parse error: |\.? in row \d+$", "", str(error))
         return table if len(table) == count else "it does not hold exactly one"
@@ -244,6 +252,6 @@ def _unit_s(sheet: Sheet, names: _Columns, times: NDArray[np.float64], block_tok
     if names == (BARE, "input_length", "output_length"):  # Mooncake's; others with these names count seconds
         if is_whole or block_tokens == BLOCK_TOKENS[0]:
             return SECONDS["ms"]
-    elif names.time != BARE or not is_whole or names.input == "request_tokens":  # the last is BurstGPT's
+    elif not is_whole or names.input == "request_tokens":  # the last is BurstGPT's
         return SECONDS["s"]
-    raise sheet.refuse(0, f"{BARE} may count seconds or milliseconds. Name it {BARE}_s or {BARE}_ms.")
+    raise sheet.refuse(0, f"{names.time} may count seconds or milliseconds. Name it {BARE}_s or {BARE}_ms.")

@@ -3,6 +3,7 @@
 import pytest
 
 import explorer
+from archmodels.physical import cache_tiers
 from archmodels.presets import PRESETS
 from benchmarks.free_lunch import CASES, PRICES, Search, free_knobs
 
@@ -20,7 +21,6 @@ REASONS = {
         *("process_nm", "io_process_nm"),  # test_the_finest_node_...
         *("tensor_parallel", "pipeline_parallel", "expert_parallel"),  # test_each_degree_...
         *("context_parallel", "expert_tensor_parallel"),  # test_cutting_...
-        *("kv_host_gib", "kv_flash_gib"),  # deployment/test_prefix_cache.py
         "kv_parallel",  # step/test_cache_cut.py
         *("scale_out_gbps", "scale_up_chips", "chips_per_host"),  # test_scale_..., test_a_host_...
         # At 0 these take a usual value from the middle of the range, or none, so 0 is no limit.
@@ -47,6 +47,9 @@ def test_the_audit_frees_every_knob_that_is_not_given_to_an_architect(preset):
     given = PRESETS[preset].knobs.keys() - {knob.name for knob in free_knobs(preset)}
     money = {name for name in given if {"usd", "w"} & {*name.split("_")}}
     money |= {"price_markup", "life_years", "cost_of_capital", "power_utilization", "pue", "volume_chips"}
+    given -= {
+        knob.name for knob in cache_tiers.KNOBS
+    }  # they serve only prefixes, on which `archsweep audit` scans them
     assert given - money <= {"chips", "year", "software", "data_parallel", "plan_objective", "host_overhead_s"}
 
 

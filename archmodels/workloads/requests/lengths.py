@@ -13,7 +13,7 @@ from archmodels.workloads.requests.trace import RequestTrace
 from archmodels.workloads.traffic import new_prompt_tokens
 
 TAIL_DEVIATIONS = 2.326  # of a normal distribution, at its 99th percentile
-SHORTEST, SHORTEST_DEVIATIONS = 0.05, 1.645  # a share of the requests, and the same of a normal distribution
+SHORTEST, SHORTEST_DEVIATIONS = 0.02, 2.054  # a share of the requests, and the same of a normal distribution
 
 
 class Lengths(NamedTuple):

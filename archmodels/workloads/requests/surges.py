@@ -25,7 +25,7 @@ DECODE_SHARES, STRETCH_DECODE_SHARES = 5, 3  # of all the work, evenly from 0 to
 # The table of stretches has no axes for the shape of the work. Half of a decode's grows with its length, and a token's
 # attention takes as long as all else at so many keys, as in a dense model of 8 billion parameters.
 USUAL_LENGTH, EVEN_KEYS, USUAL_KEYS = 0.5, 27_000, 2000
-SHORTEST_GAPS, GAPS_FACTOR, SPANS = 1 / 64, 4.0, 9  # spans of time, in mean gaps between requests
+SHORTEST_SPAN, SPAN_FACTOR, SPANS = 1 / 64, 4.0, 10  # of time: in mean gaps for a crowd, and in mean work for a stretch
 REPLICAS = (1, 2, 4, 16, 256)
 BURSTS, VARIANCES = (1, 3, 12, 64), (0.0, 0.6, 1.2, 2.4)  # the mean size of one; of a length's logarithm
 MOST_REQUESTS, EXCERPTS = 1 << 15, 16  # a longer trace is tabulated from so many of its requests, in so many parts
@@ -100,7 +100,7 @@ def _sojourns(stream: Stream) -> Numbers:
 
 
 def _spans() -> Numbers:
-    return SHORTEST_GAPS * GAPS_FACTOR ** np.arange(SPANS)
+    return SHORTEST_SPAN * SPAN_FACTOR ** np.arange(SPANS)
 
 
 def _stretches(stream: Stream, keys: float = USUAL_KEYS) -> Numbers:
@@ -113,7 +113,7 @@ def _stretches(stream: Stream, keys: float = USUAL_KEYS) -> Numbers:
     places = (np.arange(SAMPLES) + 0.5) / SAMPLES
     weights = np.cumsum(stream.steps), np.arange(1, count + 1), np.cumsum(stream.steps > 1e-6)
     chosen = np.array([np.searchsorted(each, places * each[-1]) for each in weights])
-    needed = _spans()[:, None, None] * np.array([stream.steps[chosen[0]], places * 0 + 1, stream.steps[chosen[2]]])
+    spans = _spans()[:, None, None] * np.array([stream.steps[chosen[0]], places * 0 + 1, stream.steps[chosen[2]]])
     attention = keys / (keys + EVEN_KEYS)
     prompt, found = stream.work(attention, USUAL_LENGTH, 0), []
     for decode in np.linspace(0, 1, STRETCH_DECODE_SHARES):
@@ -123,7 +123,7 @@ def _stretches(stream: Stream, keys: float = USUAL_KEYS) -> Numbers:
         for load, before, stay in zip(loads, idle, stays, strict=True):
             # It meets all the decode work that comes after it, and so none of what came before.
             first = times[chosen] + stay - load * own_decode
-            wanted = before[chosen] + needed
+            wanted = before[chosen] + (needed := spans * load)
             laps = np.floor((wanted - before[0]) / (count * (1 - load)))
             last = np.searchsorted(before, wanted - laps * count * (1 - load), side="right")
             bands = _bands(((wanted + load * (done[last] + laps * count) - first) / needed).clip(min=1) * (1 - load))
@@ -198,7 +198,7 @@ def of_knobs() -> Surges:
     def gaps(burst: float) -> Numbers:
         count = round(DRAWN / burst)
         sizes = np.ceil(np.log(chances(count)) / np.log(max(1 - 1 / burst, 1e-300))).astype(int)
-        return np.bincount(np.cumsum(sizes) % DRAWN, -np.log(chances(count)), DRAWN)
+        return np.bincount(np.cumsum(sizes) % DRAWN, -np.log(chances(count)), DRAWN).astype(np.float64)
 
     normals = [torch.special.ndtri(torch.tensor(chances(DRAWN))).numpy() for _ in range(2)]
     lengths = [[np.exp(variance**0.5 * each) for each in normals] for variance in VARIANCES]

@@ -3,6 +3,8 @@
 import pytest
 
 import explorer
+from archmodels.physical import cache_tiers
+from explorer.analysis import audit
 
 TOKEN_BYTES, GIB = 131_072, 2**30
 AGENTS = {"batch": 16, "input_tokens": 20_000, "prefix_tokens": 18_000, "output_tokens": 128}
@@ -89,3 +91,27 @@ def test_the_breakdown_has_the_tiers_and_adds_up():
     assert (parts["energy_j"].sum(), parts["cost_usd"].sum()) == pytest.approx((row.energy_j, row.cost_usd))
     assert parts["energy_j", "kv_tiers"] > 500 * 0.05 * row.latency_s and "link" not in parts["energy_j"]
     assert 0.1 < lines.set_index("name").latency_s["kv_load"] < row.ttft_s
+
+
+def test_the_two_lower_tiers_are_alike_but_for_their_rates_and_prices():
+    sizes = {"kv_host_gib": [500, 0], "kv_flash_gib": [0, 500], "kv_host_gbps": 56, "kv_flash_gbps": 56}
+    host, flash = served(think_s=30, **sizes).tokens_per_s
+    assert host == pytest.approx(flash) and host > 1.2 * served(think_s=30).tokens_per_s.item()
+
+
+@pytest.mark.parametrize("host_gbps", [20, 100, 200])
+def test_a_slow_host_beside_quick_flash_does_no_harm(host_gbps):
+    rates = {"kv_flash_gib": 4096, "kv_flash_gbps": 200, "kv_host_gbps": host_gbps}
+    alone, *others = served(think_s=30, kv_host_gib=[0, 100, 500], **rates).tokens_per_s
+    assert others == pytest.approx([alone] * 2, rel=0.005)
+
+
+def test_no_more_is_shared_than_is_cached():
+    assert served(shared_prefix_tokens=19_000).reason.item() == "prefix"
+
+
+def test_the_audit_finds_a_tier_whose_rate_is_free(monkeypatch):
+    for name in ("DRIVE_USD", "DRIVE_IDLE_W", "FLASH_J_PER_BYTE"):
+        monkeypatch.setattr(cache_tiers, name, 0.0)
+    monkeypatch.setattr(audit, "PROBES", dict([next(iter(audit.PROBES.items()))]))
+    assert "kv_flash_gbps" in {fault["knob"] for fault in explorer.audit("h100")["faults"]}

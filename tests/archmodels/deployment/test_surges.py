@@ -79,6 +79,8 @@ def test_the_longest_request_must_fit(tmp_path):
     row = explorer.evaluate("h100", "llama-3-8b", requests=tmp_path / "one.csv", batch=8).iloc[0]
     assert (row.reason, row.needed) == ("longest_request", 1_000_009)
     assert row.available == pytest.approx(478_000, rel=0.02)
+    row = explorer.evaluate("h100", "llama-3-8b", requests=tmp_path / "one.csv", batch=8, chips="auto").iloc[0]
+    assert row.feasible and row.chips <= 4
 
 
 def test_a_trace_replaces_the_knobs_of_lengths_and_is_only_served(conversations):
@@ -159,3 +161,9 @@ def test_mooncakes_hit_rates_are_the_published_ones():
     blocks = np.array([1000, 4000, 10_000, 30_000, 1e6])
     rows = explorer.evaluate("h100", "llama-3-8b", kv_host_gib=(blocks * 512 - own) / 8192, **knobs)
     assert rows.prefix_hit_rate.tolist() == pytest.approx([0.045, 0.088, 0.216, 0.332, 0.374], abs=0.002)
+
+
+@needs_traces
+@pytest.mark.parametrize("knobs", [{"requests_per_s": 0.01}, {"requests_per_s": 1.2, "kv_flash_gib": 4096}])
+def test_requests_that_come_together_meet_at_any_load_and_through_a_tier(knobs):
+    assert not replayed("h100", "llama-3-8b", requests=TRAFFIC / "mooncake-conversation.jsonl", batch=64, **knobs)

@@ -40,9 +40,7 @@ def test_block_ids_in_any_format_and_order(tmp_path):
     table = pd.DataFrame(ROWS, columns=NAMES)
     table.to_csv(tmp_path / "t.csv", index=False)
     table.to_parquet(tmp_path / "t.parquet")
-    large = [
-        json.dumps(dict(zip(NAMES, (*row[:3], [2**64 - 1 - 7**20 * n for n in row[3]]), strict=True))) for row in ROWS
-    ]
+    large = [json.dumps(dict(zip(NAMES, (*row[:3], [2**64 - 1 - n for n in row[3]]), strict=True))) for row in ROWS]
     traces = [read(tmp_path, "t.jsonl", "\ufeff" + LINES[1], "", LINES[2], LINES[0]), read(tmp_path, "u.jsonl", *large)]
     for trace in (*traces, read_requests(tmp_path / "t.csv"), read_requests(tmp_path / "t.parquet")):
         assert figures(trace) == ([0, 1.5, 3], [600, 1100, 100], [10, 20, 30])
@@ -70,6 +68,7 @@ def test_block_ids_in_any_format_and_order(tmp_path):
         ("t.csv", ["time_s,input_tokens", "1,2"], "line 1: there is no column 'output_tokens'"),
         ("t.csv", ["time_s,isl,osl", "1,2,3", "soon,2,3"], "line 3: time_s = 'soon'"),
         ("t.csv", ["time,isl,osl", "01/02/2024 10:00:00,2,3"], "line 2: time = .* It must be written as 2023-11-16"),
+        ("t.csv", ["time,isl,osl", "1,2,3", "900,2,3"], "time may count seconds or milliseconds"),
         ("t.csv", ["timestamp,isl,osl", "1,2,3", "9,2,3"], "seconds or milliseconds. Name it timestamp_s"),
         (
             "t.csv",
