@@ -1,11 +1,12 @@
 """A language model under a trace of requests."""
 
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from archmodels.conditions import trait
 from archmodels.knobs import AUTO, Condition, Knob
+from archmodels.native.fingerprint import Identity
 from archmodels.workloads.operators import Workload
 from archmodels.workloads.requests.trace import RequestTrace
 
@@ -14,6 +15,13 @@ WITHOUT_TRACE = Condition("no trace of requests takes its place", ~trait("trace"
 
 def with_requests(workload: Workload, trace: RequestTrace) -> Workload:
     """The knobs that it replaces hold its means, whatever they are given."""
+    return _bound(Identity(workload), trace)
+
+
+@lru_cache(maxsize=8)
+def _bound(held: Identity, trace: RequestTrace) -> Workload:
+    """One object for one pair, so that its kernel is found again at once."""
+    workload: Workload = held.held
     settled = {
         "input_tokens": float(trace.input_tokens.mean()),
         "output_tokens": float(trace.output_tokens.mean()),

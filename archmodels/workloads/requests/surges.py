@@ -21,7 +21,7 @@ Numbers = NDArray[np.float64]
 
 BAND_EDGES = (0, 0.2, 0.4, 0.6, 0.75, 0.85, 0.92, 0.97, 1)  # a table has the mean of each band, and the 99th percentile
 LOADS, STRETCH_LOADS, FULLEST_LOAD = 26, 13, 0.995  # evenly from 0
-DECODE_SHARES, STRETCH_DECODE_SHARES = 5, 3  # of all the work, evenly from 0 to 1
+DECODE_SHARES, STRETCH_DECODE_SHARES = 5, 6  # of all the work, evenly from 0 to 1
 # The table of stretches has no axes for the shape of the work. Half of a decode's grows with its length, and a token's
 # attention takes as long as all else at so many keys, as in a dense model of 8 billion parameters.
 USUAL_LENGTH, EVEN_KEYS, USUAL_KEYS = 0.5, 27_000, 2000

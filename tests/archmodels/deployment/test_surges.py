@@ -119,7 +119,7 @@ def test_a_kernel_gives_what_torch_gives(conversations):
 @pytest.mark.parametrize(
     "knobs",
     [
-        {"length_tail": 3, "burstiness": 3, "input_tokens": 500, "output_tokens": 400, "batch": 128, "load": 0.4},
+        {"length_tail": 5, "burstiness": 6, "batch": 128, "load": 0.5},
         {"input_tokens": 9000, "prefix_tokens": 8000, "think_s": 40, "kv_host_gib": 50, "batch": 32, "load": 0.3},
     ],
 )
