@@ -55,7 +55,7 @@ class Stream(NamedTuple):
 class Surges(NamedTuple):
     """Logarithms. The first two axes pick a stream: replicas and the share of prefixes found, or bursts and tails."""
 
-    sojourn: Grid  # by attention, decode and load: the time until a request's work is done, in the mean one's work
+    sojourn: Grid  # by the work's shape and the load: the time until a request's work is done, in the mean one's
     stretch: Grid  # by decode, load and span: its decodes' time over that span, times the share of time that is free
     stretch_p99: Grid  # by load and span, where all the work is prompts
     crowd: Grid  # by span: the others that come within half of it of a request, over those of Poisson arrivals
@@ -79,6 +79,11 @@ def _bands(values: Numbers) -> Numbers:
     return np.moveaxis(np.concatenate([means, ranked[..., None, int(0.99 * ranked.shape[-1])]], axis=-1), -1, 0)
 
 
+def _places(count: int) -> Numbers:
+    """One in each equal part of 0 to 1. Even steps could meet the same request of a pattern every time."""
+    return (np.arange(count) + np.random.default_rng(0).random(count)) / count
+
+
 def _loads(count: int) -> Numbers:
     return np.linspace(0, 1, count).clip(1e-4, FULLEST_LOAD)
 
@@ -86,13 +91,11 @@ def _loads(count: int) -> Numbers:
 def _sojourns(stream: Stream) -> Numbers:
     """[bands + 1, attention, length, decode, loads]"""
     times, loads = np.cumsum(stream.gaps), _loads(LOADS)
+    kept = slice(None) if len(times) <= MOST_RANKED else (_places(MOST_RANKED) * len(times)).astype(np.int64)
 
     @cache
     def of(*shares: float) -> Numbers:
-        return (
-            _bands(_free_time(times, stream.work(*shares), loads, slice(None, None, 1 + len(times) // MOST_RANKED))[1])
-            / loads
-        )
+        return _bands(_free_time(times, stream.work(*shares), loads, kept)[1]) / loads
 
     decodes = np.linspace(0, 1, DECODE_SHARES).tolist()
     found = [of(x * (z < 1), y * (z > 0), z) for x, y, z in product((0.0, 1.0), (0.0, 1.0), decodes)]
@@ -110,7 +113,7 @@ def _stretches(stream: Stream, keys: float = USUAL_KEYS) -> Numbers:
     the 99th percentile of requests. The mean prompt token attends to so many `keys`.
     """
     times, count, loads = np.cumsum(stream.gaps), len(stream.gaps), _loads(STRETCH_LOADS)
-    places = (np.arange(SAMPLES) + 0.5) / SAMPLES
+    places = _places(SAMPLES)
     weights = np.cumsum(stream.steps), np.arange(1, count + 1), np.cumsum(stream.steps > 1e-6)
     chosen = np.array([np.searchsorted(each, places * each[-1]) for each in weights])
     spans = _spans()[:, None, None] * np.array([stream.steps[chosen[0]], places * 0 + 1, stream.steps[chosen[2]]])

@@ -167,3 +167,13 @@ def test_mooncakes_hit_rates_are_the_published_ones():
 @pytest.mark.parametrize("knobs", [{"requests_per_s": 0.01}, {"requests_per_s": 1.2, "kv_flash_gib": 4096}])
 def test_requests_that_come_together_meet_at_any_load_and_through_a_tier(knobs):
     assert not replayed("h100", "llama-3-8b", requests=TRAFFIC / "mooncake-conversation.jsonl", batch=64, **knobs)
+
+
+def test_first_tokens_wait_out_a_long_traces_slow_overload(tmp_path):
+    """Short and long prompts take turns, and a quarter of the requests come at twice the rate."""
+    count, rng = 3 * surges.MOST_REQUESTS // 2, np.random.default_rng(0)
+    times_s = np.cumsum(rng.exponential(np.where(np.arange(count) < count // 4, 0.5, 1.0)))
+    rows = (f"{time_s:.4f},{(200, 4000)[n % 2]},20" for n, time_s in enumerate(times_s))
+    (tmp_path / "long.csv").write_text("\n".join(["time_s,input_tokens,output_tokens", *rows]))
+    missed = replayed("h100", "llama-3-8b", 0.7, requests=tmp_path / "long.csv", batch=256)
+    assert not missed.keys() & {"ttft_s", "ttft_p99_s"}
