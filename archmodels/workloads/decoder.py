@@ -175,7 +175,11 @@ def _build(
     guesses, kept = designs["draft_tokens"], torch.ones_like(designs["phase"])
     checks, step_layers = decodes, len(model.layers) * kept
     limits = [] if cached is None else [Limit("prefix", cached, prompt - image_tokens)]
-    limits += [] if cached is None or phase == "decode" else [Limit("prefix", designs["shared_prefix_tokens"], cached)]
+    limits += (
+        []
+        if cached is None or phase == "decode"
+        else [Limit("prefix", designs["shared_prefix_tokens"] * (cached > 0), cached)]
+    )
     if draft and phase != "train":
         kept = _tokens_for_each_check(designs, steps.clamp(min=1) if phase == "serve" else None)
         if fixed_value(measured := designs["accepted_length"]) != 0:

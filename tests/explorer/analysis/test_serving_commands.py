@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import explorer
-from archmodels.deployment import serving
+from archmodels.deployment import serving_queue
 
 SWEEP = """
 objectives = ["max tokens_per_s_per_user", "min usd_per_million_tokens"]
@@ -159,15 +159,15 @@ def test_verify_simulates_the_loads_of_a_run(cli, tmp_path, monkeypatch):
     [load] = report["loads"]
     assert report["ok"] and load["figures"][0]["predicted"] == pytest.approx(row.ttft_s)
 
-    right = serving.closed_loop
-    monkeypatch.setattr(serving, "closed_loop", lambda *load: (s := right(*load))._replace(ttft_s=s.ttft_s / 2))
+    right = serving_queue.closed_loop
+    monkeypatch.setattr(serving_queue, "closed_loop", lambda *load: (s := right(*load))._replace(ttft_s=s.ttft_s / 2))
     done = cli("verify", "out")
     assert done.status == 1 and "Designs that FAILED: 0." in done.out
 
 
 def test_verify_fails_a_closed_form_that_is_wrong(cli, monkeypatch):
-    right = serving.closed_loop
-    monkeypatch.setattr(serving, "closed_loop", lambda *load: (s := right(*load))._replace(ttft_s=s.ttft_s / 2))
+    right = serving_queue.closed_loop
+    monkeypatch.setattr(serving_queue, "closed_loop", lambda *load: (s := right(*load))._replace(ttft_s=s.ttft_s / 2))
     done = cli("verify", "h100", "llama-3-8b", "phase=serve", "batch=64")
     assert done.status == 1 and "FAILED" in done.out
 
