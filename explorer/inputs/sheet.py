@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from explorer.inputs.errors import InputError, refusal
 
 LARGEST = 2**63 - 1
-GROUPED = re.compile(r"[1-9]\d{0,2}([.,' \u00a0\u202f]\d{3})+")  # 10.000 is ten in London, and ten thousand in Berlin
+# 10.000 is ten in London, and ten thousand in Berlin. Arrow reads this pattern too, and knows no \u.
+GROUPED = re.compile("[1-9]\\d{0,2}([.,' \u00a0\u202f]\\d{3})+")
 MAX_CHARACTERS_SHOWN = 40
 
 
